@@ -1,0 +1,41 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Something that a job rode out, but that the people who run it should know. Each is also logged.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Notice {
+    /// The source, operator or output that it is about.
+    pub operator: String,
+    /// What happened.
+    pub kind: NoticeKind,
+    /// The details.
+    pub message: String,
+}
+
+/// The kinds of [`Notice`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum NoticeKind {
+    /// A source has connected.
+    Connected,
+    /// A source has lost its peer or cannot reach it, and will try again.
+    Disconnected,
+    /// A file was truncated or rewritten, and is read from its start again.
+    FileTruncated,
+    /// A file is gone.
+    FileVanished,
+    /// Input was passed over, because an option asked for that or it was never completed.
+    InputSkipped,
+    /// A lookup table could not be reloaded, and the last good one stays.
+    ReloadFailed,
+}
+
+impl Notice {
+    pub(crate) fn logged(operator: &str, kind: NoticeKind, message: impl fmt::Display) -> Self {
+        let level = if kind == NoticeKind::Connected { log::Level::Info } else { log::Level::Warn };
+        log::log!(level, "{operator}: {message}");
+        Self { operator: operator.to_owned(), kind, message: message.to_string() }
+    }
+}

@@ -1,0 +1,179 @@
+//! Grouping and joining within a batch, behind a shuffle that keeps the order of the input.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::plan::Spec;
+use crate::runtime::{Context, Flow, Operator, Port};
+use crate::{DStream, Data, Key, Origin, Storable};
+
+/// A record of one of two streams that share a shuffle.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Side<L, R> {
+    #[serde(rename = "l")]
+    Left(L),
+    #[serde(rename = "r")]
+    Right(R),
+}
+
+impl<L, R> Side<L, R> {
+    pub(super) fn add_to(self, sides: &mut (Vec<L>, Vec<R>)) {
+        match self {
+            Self::Left(left) => sides.0.push(left),
+            Self::Right(right) => sides.1.push(right),
+        }
+    }
+}
+
+struct Group<K, G, F> {
+    groups: HashMap<K, G>,
+    add: F,
+}
+
+impl<K: Key, V, G: Data + Default, F: Fn(V, &mut G) + 'static> Operator<(K, V)> for Group<K, G, F> {
+    type Out = (K, G);
+
+    fn push(&mut self, _: &Context, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, G)>) -> Flow {
+        chunk.drain(..).for_each(|(key, value)| (self.add)(value, self.groups.entry(key).or_default()));
+        Ok(())
+    }
+
+    fn close(&mut self, cx: &Context, out: &mut Port<(K, G)>) -> Flow {
+        let keys = self.groups.len();
+        out.give_all(&Origin::new(cx.index() as u64), self.groups.drain())?;
+        self.groups.shrink_to(4 * keys);
+        Ok(())
+    }
+}
+
+/// A hash join. All of the right side arrives first, so the left side only passes through.
+struct Join<K, W, F> {
+    /// Each key's values, and whether any was matched.
+    right: HashMap<K, (SmallVec<[W; 1]>, bool)>,
+    pair: F,
+}
+
+impl<K: Key, V: Data, W: Data, P: Data, F> Operator<(K, Side<V, W>)> for Join<K, W, F>
+where
+    F: Fn(Option<V>, Option<W>) -> Option<P> + 'static,
+{
+    type Out = (K, P);
+
+    fn push(&mut self, _: &Context, origin: &Origin, chunk: &mut Vec<(K, Side<V, W>)>, out: &mut Port<(K, P)>) -> Flow {
+        let mut give = |key, left, right| (self.pair)(left, right).map_or(Ok(()), |pair| out.give(origin, (key, pair)));
+        for (key, side) in chunk.drain(..) {
+            let left = match side {
+                Side::Left(left) => left,
+                Side::Right(right) => {
+                    self.right.entry(key).or_default().0.push(right);
+                    continue;
+                }
+            };
+            let matches = self.right.get_mut(&key).and_then(|(values, matched)| {
+                *matched = true;
+                values.split_last()
+            });
+            for right in matches.map_or(&[][..], |(_, others)| others) {
+                give(key.clone(), Some(left.clone()), Some(right.clone()))?;
+            }
+            give(key, Some(left), matches.map(|(last, _)| last.clone()))?;
+        }
+        out.flush(origin)
+    }
+
+    fn close(&mut self, _: &Context, out: &mut Port<(K, P)>) -> Flow {
+        let (keys, pair) = (self.right.len(), &self.pair);
+        let unmatched = self.right.drain().filter(|(_, (_, matched))| !matched).map(|(key, (values, _))| {
+            values.into_iter().filter_map(move |right| Some((key.clone(), pair(None, Some(right))?)))
+        });
+        out.give_nested(&Origin::new(u64::MAX), unmatched)?;
+        self.right.shrink_to(4 * keys);
+        Ok(())
+    }
+}
+
+impl<K: Key, V: Storable> DStream<(K, V)> {
+    /// Each key of each batch with its values, in input order.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops/doctest.rs")); fn main() {
+    /// let output = run(vec![vec![('a', 3), ('b', 2), ('a', 1)]], |pairs| pairs.group_by_key());
+    /// assert_eq!(output, [[('a', vec![3, 1]), ('b', vec![2])]]);
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn group_by_key(&self) -> DStream<(K, Vec<V>)> {
+        self.group(|value, values: &mut Vec<V>| values.push(value)).composed("group_by_key", self)
+    }
+
+    /// Each key that is in either stream's batch, with its values in this one and in the other.
+    #[track_caller]
+    #[allow(clippy::type_complexity, reason = "it is Spark's type")]
+    pub fn cogroup<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (Vec<V>, Vec<W>))> {
+        self.beside(other).group(Side::add_to).composed("cogroup", self)
+    }
+
+    /// Each pair of values with the same key in the two streams' batches. A table is built of
+    /// `other`, so let that be the smaller.
+    #[track_caller]
+    pub fn join<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (V, W))> {
+        self.join_as("join", other, Option::zip)
+    }
+
+    /// Like [`join`](Self::join), and keeps this stream's values that have no match.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops/doctest.rs")); fn main() {
+    /// let output = run(vec![vec![('a', 1), ('b', 2)]], |pairs| {
+    ///     pairs.left_outer_join(&pairs.filter(|(_, n)| *n > 1))
+    /// });
+    /// assert_eq!(output, [[('a', (1, None)), ('b', (2, Some(2)))]]);
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn left_outer_join<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (V, Option<W>))> {
+        self.join_as("left_outer_join", other, |left, right| Some((left?, right)))
+    }
+
+    /// Like [`join`](Self::join), and keeps the other stream's values that have no match.
+    #[track_caller]
+    pub fn right_outer_join<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (Option<V>, W))> {
+        self.join_as("right_outer_join", other, |left, right| Some((left, right?)))
+    }
+
+    /// Like [`join`](Self::join), and keeps either stream's values that have no match.
+    #[track_caller]
+    #[allow(clippy::type_complexity, reason = "it is Spark's type")]
+    pub fn full_outer_join<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (Option<V>, Option<W>))> {
+        self.join_as("full_outer_join", other, |left, right| Some((left, right)))
+    }
+
+    /// Both streams as one, `other` first.
+    #[track_caller]
+    pub(crate) fn beside<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, Side<V, W>)> {
+        let left = self.map_values(Side::Left);
+        if !self.graph.is(&other.graph) {
+            self.graph.refuse("join", "its streams belong to different contexts");
+            return left;
+        }
+        other.map_values(Side::Right).union(&left)
+    }
+
+    #[track_caller]
+    fn group<G: Data + Default>(&self, add: impl Fn(V, &mut G) + Copy + Send + 'static) -> DStream<(K, G)> {
+        self.by_key().unary(Spec::new("group"), move |_| Group { groups: HashMap::default(), add }).partitioned(true)
+    }
+
+    /// `pair` gives `None` for a value without a match that the join leaves out.
+    #[track_caller]
+    fn join_as<W: Storable, P: Data>(
+        &self,
+        kind: &'static str,
+        other: &DStream<(K, W)>,
+        pair: impl Fn(Option<V>, Option<W>) -> Option<P> + Copy + Send + 'static,
+    ) -> DStream<(K, P)> {
+        let join = move |_: &mut crate::runtime::Assembly<'_>| Join { right: HashMap::default(), pair };
+        self.beside(other).by_key().unary(Spec::new(kind), join).composed(kind, self).partitioned(true)
+    }
+}

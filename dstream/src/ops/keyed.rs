@@ -1,0 +1,147 @@
+//! Keyed state whose cost follows the keys touched, not the keys held.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::OccupiedEntry;
+use microbeat_clock::Time;
+
+use crate::runtime::{Context, Flow, Restore, Router};
+use crate::{Changes, Key, Storable};
+
+/// One key's state, as an operator sees it.
+pub(crate) struct Cell<S> {
+    /// Leaving `None` removes the key.
+    pub(crate) value: Option<S>,
+    /// What [`Keyed::expire`] goes by.
+    pub(crate) stamp: Time,
+}
+
+struct Entry<K, S> {
+    key: K,
+    cell: Cell<S>,
+    /// Where the key waits in `alarms`: never after its stamp. A stamp that moves on leaves the
+    /// alarm alone, so a busy key is queued once for each timeout, not once for each record.
+    alarm: Time,
+    is_unsaved: bool,
+}
+
+pub(crate) struct Keyed<K, S> {
+    router: Router,
+    entries: HashTable<Entry<K, S>>,
+    books: Books<K>,
+}
+
+struct Books<K> {
+    /// Stamps are rounded down to this to share an alarm. Without it, nothing expires.
+    grain: Option<Duration>,
+    alarms: BTreeMap<Time, Vec<K>>,
+    /// Kept only with a checkpoint.
+    unsaved: Option<Vec<K>>,
+}
+
+impl<K: Key> Books<K> {
+    /// Notes a change to an entry that stays.
+    #[inline]
+    fn note<S>(&mut self, entry: &mut Entry<K, S>) {
+        if let Some(unsaved) = &mut self.unsaved && !std::mem::replace(&mut entry.is_unsaved, true) {
+            unsaved.push(entry.key.clone());
+        }
+        self.arm(entry);
+    }
+
+    #[inline]
+    fn arm<S>(&mut self, entry: &mut Entry<K, S>) {
+        if let Some(grain) = self.grain && entry.cell.stamp < entry.alarm {
+            entry.alarm = entry.cell.stamp.floor(grain, Time::EPOCH);
+            self.alarms.entry(entry.alarm).or_default().push(entry.key.clone());
+        }
+    }
+
+    #[inline]
+    fn settle<S>(&mut self, mut found: OccupiedEntry<'_, Entry<K, S>>) {
+        if found.get().cell.value.is_some() {
+            return self.note(found.get_mut());
+        }
+        let (entry, _) = found.remove();
+        self.unsaved.iter_mut().filter(|_| !entry.is_unsaved).for_each(|unsaved| unsaved.push(entry.key.clone()));
+    }
+}
+
+impl<K: Key, S: Storable> Keyed<K, S> {
+    pub(crate) fn new(cx: &Context, grain: Option<Duration>) -> Self {
+        let books = Books { grain, alarms: BTreeMap::new(), unsaved: cx.settings.durable.then(Vec::new) };
+        Self { router: cx.router.clone(), entries: HashTable::new(), books }
+    }
+
+    #[inline]
+    pub(crate) fn update<R>(&mut self, key: K, change: impl FnOnce(&K, &mut Cell<S>) -> R) -> R {
+        let hash = self.router.hash(&key);
+        if let Ok(mut found) = self.entries.find_entry(hash, |entry| entry.key == key) {
+            let result = change(&key, &mut found.get_mut().cell);
+            self.books.settle(found);
+            return result;
+        }
+        let mut cell = Cell { value: None, stamp: Time::MAX };
+        let result = change(&key, &mut cell);
+        if cell.value.is_some() {
+            let mut entry = Entry { key, cell, alarm: Time::MAX, is_unsaved: false };
+            self.books.note(&mut entry);
+            self.entries.insert_unique(hash, entry, |entry| self.router.hash(&entry.key));
+        }
+        result
+    }
+
+    /// Calls `change` for each key that is stamped before `limit`.
+    pub(crate) fn expire(&mut self, limit: Time, mut change: impl FnMut(&K, &mut Cell<S>) -> Flow) -> Flow {
+        let later = self.books.alarms.split_off(&limit);
+        for (alarm, keys) in std::mem::replace(&mut self.books.alarms, later) {
+            for key in keys {
+                let same = |entry: &Entry<K, S>| entry.key == key && entry.alarm == alarm;
+                let Ok(mut found) = self.entries.find_entry(self.router.hash(&key), same) else { continue };
+                let entry = found.get_mut();
+                entry.alarm = Time::MAX;
+                if entry.cell.stamp < limit {
+                    change(&key, &mut entry.cell)?;
+                    self.books.settle(found);
+                } else {
+                    self.books.arm(entry);
+                }
+            }
+        }
+        if self.entries.len() < self.entries.capacity() / 16 {
+            self.entries.shrink_to(4 * self.entries.len(), |entry| self.router.hash(&entry.key));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, &S)> {
+        self.entries.iter().filter_map(|entry| Some((&entry.key, entry.cell.value.as_ref()?)))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn save(&mut self, changes: &mut Changes) -> Flow {
+        for key in self.books.unsaved.iter_mut().flat_map(|unsaved| unsaved.drain(..)) {
+            match self.entries.find_mut(self.router.hash(&key), |entry| entry.key == key) {
+                Some(Entry { cell: Cell { value: Some(value), stamp }, is_unsaved, .. }) => {
+                    *is_unsaved = false;
+                    changes.put(&key, &(stamp, value))?;
+                }
+                _ => changes.remove(&key)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
+        from.load(|key| cx.owns(key), |key: K, (stamp, value): (Time, S)| {
+            let mut entry = Entry { key, cell: Cell { value: Some(value), stamp }, alarm: Time::MAX, is_unsaved: false };
+            self.books.arm(&mut entry);
+            self.entries.insert_unique(self.router.hash(&entry.key), entry, |entry| self.router.hash(&entry.key));
+        })
+    }
+}

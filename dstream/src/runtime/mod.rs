@@ -1,0 +1,30 @@
+//! Runs a plan. `ARCHITECTURE.md` traces a batch through these files.
+
+mod context;
+mod control;
+mod crew;
+mod engine;
+mod intake;
+mod links;
+mod mesh;
+mod operator;
+mod port;
+mod protocol;
+mod reading;
+mod rejects;
+mod settings;
+mod worker;
+mod writing;
+
+pub(crate) use context::{Context, Lane, Router};
+pub use control::Control;
+pub use engine::{Closed, Engine, Resume, SealedInput};
+pub use intake::{Look, Progress};
+pub use links::{Link, Peers};
+pub(crate) use operator::{Assembly, Flow, Operator, Restore};
+pub(crate) use port::{Held, Port};
+pub use protocol::StageReport;
+pub(crate) use reading::{AnySource, source_parts};
+pub(crate) use rejects::Rejects;
+pub use settings::Settings;
+pub(crate) use writing::{AnySink, sink_parts};

@@ -1,0 +1,142 @@
+//! How chunks of records pass from one operator to the next within a worker.
+
+use std::rc::Rc;
+
+use super::{Context, Flow};
+use crate::plan::NodeId;
+use crate::{Data, Origin};
+
+/// Small enough that a few chunks stay in the first-level cache.
+const CHUNK: usize = 512;
+
+/// Takes a chunk, and may leave anything in it.
+pub(crate) type Consumer<T> = Box<dyn FnMut(&Origin, &mut Vec<T>) -> Flow>;
+
+/// One output of a node, with all who consume it. Whoever gives must flush before the origin changes.
+pub(crate) struct Port<T> {
+    pub(crate) cx: Rc<Context>,
+    /// The node that these records count for, unless they go to a side.
+    pub(super) owner: Option<NodeId>,
+    pub(super) consumers: Vec<(NodeId, Consumer<T>)>,
+    pub(super) chunk: Vec<T>,
+}
+
+impl<T: Data> Port<T> {
+    pub(crate) fn is_connected(&self) -> bool {
+        !self.consumers.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn give(&mut self, origin: &Origin, record: T) -> Flow {
+        self.chunk.push(record);
+        if self.chunk.len() >= CHUNK { self.flush(origin) } else { Ok(()) }
+    }
+
+    /// Gives the records of each group in turn, then flushes.
+    #[inline]
+    pub(crate) fn give_nested<I>(&mut self, origin: &Origin, groups: impl IntoIterator<Item = I>) -> Flow
+    where
+        I: IntoIterator<Item = T>,
+    {
+        // The chunk is a local whose address is never taken, so its length stays in a register.
+        let mut chunk = std::mem::take(&mut self.chunk);
+        chunk.reserve_exact(CHUNK.saturating_sub(chunk.len()));
+        for group in groups {
+            for record in group {
+                if chunk.len() == chunk.capacity() {
+                    self.chunk = chunk;
+                    self.flush(origin)?;
+                    chunk = std::mem::take(&mut self.chunk);
+                    chunk.reserve_exact(CHUNK);
+                }
+                chunk.push(record);
+            }
+        }
+        self.chunk = chunk;
+        self.flush(origin)
+    }
+
+    /// Gives the records, then flushes.
+    #[inline]
+    pub(crate) fn give_all(&mut self, origin: &Origin, records: impl IntoIterator<Item = T>) -> Flow {
+        self.give_nested(origin, [records])
+    }
+
+    /// Like `give_all`, for no more than a chunk of records. It compiles to a tighter loop.
+    #[inline]
+    pub(crate) fn give_few(&mut self, origin: &Origin, records: impl Iterator<Item = T>) -> Flow {
+        self.chunk.extend(records);
+        self.flush(origin)
+    }
+
+    #[inline(never)]
+    pub(crate) fn flush(&mut self, origin: &Origin) -> Flow {
+        let mut chunk = std::mem::take(&mut self.chunk);
+        self.forward(origin, &mut chunk)?;
+        self.chunk = chunk;
+        Ok(())
+    }
+
+    /// Passes on a whole chunk, and leaves it empty.
+    pub(crate) fn forward(&mut self, origin: &Origin, chunk: &mut Vec<T>) -> Flow {
+        let (records, mut left) = (chunk.len() as u64, self.consumers.len());
+        if records == 0 {
+            return Ok(());
+        }
+        if let Some(owner) = self.owner {
+            self.cx.report(owner).records_out += records;
+        }
+        for (node, consume) in &mut self.consumers {
+            left -= 1;
+            self.cx.report(*node).records_in += records;
+            self.cx.within(*node, || if left == 0 { consume(origin, chunk) } else { consume(origin, &mut chunk.clone()) })?;
+        }
+        chunk.clear();
+        Ok(())
+    }
+}
+
+/// Records that wait for their batch to close, in runs of one origin.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Held<T>(pub(crate) Vec<(Origin, Vec<T>)>);
+
+impl<T> Held<T> {
+    /// A run stops growing at this length, so that it is cheap to move and to free.
+    const RUN: usize = 16 * CHUNK;
+
+    /// The run that records from `origin` go on the end of.
+    pub(crate) fn run(&mut self, origin: &Origin) -> &mut Vec<T> {
+        if !self.0.last().is_some_and(|(last, run)| last == origin && run.len() + CHUNK <= Self::RUN) {
+            self.0.push((origin.clone(), Vec::new()));
+        }
+        &mut self.0.last_mut().expect("there is a run").1
+    }
+
+    pub(crate) fn keep(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>) {
+        cx.hold(chunk);
+        self.run(origin).append(chunk);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(|(_, run)| run.len()).sum()
+    }
+
+    /// The runs of all parts, in the order of the input.
+    pub(crate) fn merge(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut runs: Vec<_> = parts.into_iter().flat_map(|part| part.0).collect();
+        runs.sort_by(|a, b| a.0.cmp(&b.0));
+        Self(runs)
+    }
+
+    pub(crate) fn into_records(self) -> Vec<T> {
+        let mut records = Vec::with_capacity(self.len());
+        self.0.into_iter().for_each(|(_, mut run)| records.append(&mut run));
+        records
+    }
+}
+
+impl<T> Default for Held<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}

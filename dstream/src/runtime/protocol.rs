@@ -1,0 +1,115 @@
+//! What worker 0 and the other workers say to each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use microbeat_clock::Time;
+use serde::{Deserialize, Serialize};
+
+use super::mesh::Packed;
+use crate::plan::NodeId;
+use crate::{Backlog, BadRecord, Batch, Changes, Notice, RunError};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Command {
+    /// Answered by `Reply::Done`.
+    Restore { zero: Time, previous: Time, state: Arc<Vec<(NodeId, Changes)>> },
+    /// Answered by `Reply::Read`.
+    Read(Task),
+    /// Answered by `Reply::Done`.
+    Close { batch: Batch, waiting: Vec<(NodeId, Vec<u64>)> },
+    /// Answered by `Reply::Prepared`.
+    Prepare(NodeId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Task {
+    pub(super) node: NodeId,
+    /// Orders the splits of all sources.
+    pub(super) sequence: u64,
+    pub(super) partition: u64,
+    pub(super) split: Packed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    Read { task: Task, records: u64, held: usize },
+    Done { reports: Vec<StageReport>, changes: Vec<(NodeId, Changes)> },
+    Prepared(Result<Packed, Failure>),
+    /// A node whose policy is to stop has met a bad record.
+    Halt(NodeId, BadRecord),
+    Notice(Notice),
+    StopRequested,
+}
+
+/// On `Channel::Alarm`: a worker's failure, to worker 0, or how the run ended, from it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Alarm(pub(super) Option<Failure>);
+
+/// An error that stays whole within a process, and crosses to another as text.
+pub(super) enum Failure {
+    Here(RunError),
+    Text(String),
+}
+
+impl Failure {
+    pub(super) fn into_error(self, process: usize) -> RunError {
+        match self {
+            Self::Here(error) => error,
+            Self::Text(message) => RunError::Remote { process, message },
+        }
+    }
+}
+
+impl Serialize for Failure {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Here(error) => serializer.collect_str(error),
+            Self::Text(message) => serializer.serialize_str(message),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Failure {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::Text)
+    }
+}
+
+/// What one stage did in one batch, over all workers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StageReport {
+    /// The [`StageInfo::id`](crate::StageInfo::id).
+    pub id: usize,
+    /// Records that came in.
+    pub records_in: u64,
+    /// Records that went out.
+    pub records_out: u64,
+    /// Time spent in this stage alone, summed over the workers.
+    pub busy: Duration,
+    /// Bad records met.
+    pub bad_records: u64,
+    /// Records that came too late for their event time.
+    pub late_records: u64,
+    /// Keys, or for a plain window records, that it holds across batches.
+    pub state_size: u64,
+    /// The watermark after this batch, if it has one.
+    pub watermark: Option<Time>,
+    /// For a source, what it had waiting at the seal.
+    pub backlog: Backlog,
+    /// For a source, whether the budget or its `max_rate` held it back.
+    pub throttled: bool,
+}
+
+impl StageReport {
+    pub(super) fn absorb(&mut self, other: &Self) {
+        self.records_in += other.records_in;
+        self.records_out += other.records_out;
+        self.busy += other.busy;
+        self.bad_records += other.bad_records;
+        self.late_records += other.late_records;
+        self.state_size += other.state_size;
+        self.watermark = self.watermark.max(other.watermark);
+    }
+}

@@ -1,0 +1,86 @@
+//! Applies a node's bad-record policy.
+
+use std::fmt;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::protocol::Reply;
+use super::{Assembly, Context, Flow, Port};
+use crate::plan::{NodeId, Tap};
+use crate::{BadRecord, OnBadRecord, Origin, Text};
+
+const LOG_EVERY: Duration = Duration::from_secs(10);
+
+pub(crate) struct Rejects {
+    cx: Rc<Context>,
+    node: NodeId,
+    label: String,
+    dead_letters: Port<BadRecord>,
+    /// Whether the next bad record is the one that stops the job.
+    halts: bool,
+    logged: Option<Instant>,
+    total: u64,
+    /// The origin that records came from last, and how many did.
+    numbered: (Origin, usize),
+}
+
+impl Rejects {
+    pub(crate) fn new(assembly: &mut Assembly<'_>) -> Self {
+        let policy = assembly.spec().on_bad_record.unwrap_or(assembly.cx.settings.on_bad_record);
+        Self {
+            cx: assembly.cx.clone(),
+            node: assembly.node,
+            label: assembly.spec().label(),
+            dead_letters: assembly.port(Tap::BadRecords),
+            halts: policy == OnBadRecord::Stop,
+            logged: None,
+            total: 0,
+            numbered: Default::default(),
+        }
+    }
+
+    pub(crate) fn reject(&mut self, origin: &Origin, position: String, cause: String, raw: Vec<u8>) -> Flow {
+        self.cx.report(self.node).bad_records += 1;
+        self.total += 1;
+        let record = BadRecord { operator: self.label.clone(), position, cause, raw };
+        if self.dead_letters.is_connected() {
+            self.dead_letters.give_all(origin, [record])
+        } else if std::mem::take(&mut self.halts) {
+            self.cx.reply(Reply::Halt(self.node, record))
+        } else {
+            if self.logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+                log::warn!("{record}; skipped ({} so far on this worker)", self.total);
+                self.logged = Some(Instant::now());
+            }
+            Ok(())
+        }
+    }
+
+    /// Counts a chunk, and returns the number of its first record within its origin.
+    pub(crate) fn number(&mut self, origin: &Origin, records: usize) -> usize {
+        if self.numbered.0 != *origin {
+            self.numbered = (origin.clone(), 0);
+        }
+        self.numbered.1 += records;
+        self.numbered.1 - records + 1
+    }
+
+    /// Rejects a record that an operator was given, by its [number](Self::number).
+    pub(crate) fn reject_record<T>(&mut self, origin: &Origin, number: usize, record: &T, cause: String) -> Flow
+    where
+        T: fmt::Debug + 'static,
+    {
+        let any: &dyn std::any::Any = record;
+        let text = any.downcast_ref::<Text>().map(|text| text.as_bytes());
+        let bytes = text
+            .or(any.downcast_ref::<String>().map(String::as_bytes))
+            .or(any.downcast_ref::<Vec<u8>>().map(Vec::as_slice));
+        let raw = bytes.map_or_else(|| format!("{record:?}").into_bytes(), <[u8]>::to_vec);
+        let position = match (self.cx.lane.get(), self.cx.place.borrow().as_str()) {
+            (Some((source, _)), "") => format!("a record from {}", self.cx.plan.specs[source].label()),
+            (Some(_), place) => format!("record {number} of {place}"),
+            (None, _) => format!("a record of the batch at {}", self.cx.time()),
+        };
+        self.reject(origin, position, cause, raw)
+    }
+}

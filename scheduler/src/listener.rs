@@ -1,0 +1,130 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use microbeat_clock::Time;
+use microbeat_dstream::{Notice, StageInfo, StageReport};
+
+use crate::{Handle, SchedulerError};
+
+/// Hears what a job does. Any `FnMut(&Event)` is one.
+///
+/// Listeners are called in order on the scheduler's thread, so a slow one slows the job, and one
+/// that panics stops it.
+pub trait StreamingListener: Send + 'static {
+    /// Called for each event.
+    fn on_event(&mut self, event: &Event);
+}
+
+impl<F: FnMut(&Event) + Send + 'static> StreamingListener for F {
+    fn on_event(&mut self, event: &Event) {
+        self(event);
+    }
+}
+
+/// Spark's listener events, and some that it lacks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// The job has started, or a cluster has rolled back and started again.
+    StreamingStarted {
+        /// The batch interval.
+        interval: Duration,
+        /// The graph.
+        stages: Vec<StageInfo>,
+    },
+    /// A source has started.
+    ReceiverStarted(StageInfo),
+    /// A source has lost its peer, and will try again.
+    ReceiverError(Notice),
+    /// A source has stopped.
+    ReceiverStopped(StageInfo),
+    /// A batch's tick has reached the scheduler.
+    BatchSubmitted(BatchInfo),
+    /// A batch is being sealed and computed.
+    BatchStarted(BatchInfo),
+    /// An output has begun a batch.
+    OutputOperationStarted(OutputInfo),
+    /// An output has finished a batch, or an attempt at it has failed.
+    OutputOperationCompleted(OutputInfo),
+    /// A batch is committed.
+    BatchCompleted(BatchInfo),
+    /// The checkpoint holds everything up to this batch.
+    Checkpointed(Time),
+    /// The batch times from `first` to `last` were jumped, except for each window's next slide.
+    Gap {
+        /// The first time that was skipped.
+        first: Time,
+        /// The last.
+        last: Time,
+    },
+    /// Something else that the job rode out.
+    Notice(Notice),
+    /// The job has ended.
+    StreamingStopped {
+        /// What ended it, unless it was asked to stop.
+        error: Option<String>,
+    },
+}
+
+/// A batch, as far as it has come. Delays are by the job's clock.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BatchInfo {
+    /// The batch time.
+    pub time: Time,
+    /// When it was due: its tick, or the moment that it was closed early.
+    pub submission_time: Time,
+    /// Whether it is being run again after a crash.
+    pub replayed: bool,
+    /// The records that its sources gave.
+    pub records: u64,
+    /// From when it was due until it was started.
+    pub scheduling_delay: Duration,
+    /// From then until it was committed. Most work is done before, while the batch is open.
+    pub processing_time: Duration,
+    /// What each stage did.
+    pub stages: Vec<StageReport>,
+    /// Its outputs, in order.
+    pub outputs: Vec<OutputInfo>,
+}
+
+impl BatchInfo {
+    /// From when it was due until it was committed.
+    pub fn total_delay(&self) -> Duration {
+        self.scheduling_delay + self.processing_time
+    }
+}
+
+/// One output's job in one batch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OutputInfo {
+    /// The batch time.
+    pub time: Time,
+    /// Its [`StageInfo::id`].
+    pub stage: usize,
+    /// Its [`StageInfo::name`].
+    pub name: String,
+    /// How long it has taken, over all attempts.
+    pub duration: Duration,
+    /// Why this attempt failed.
+    pub error: Option<String>,
+}
+
+pub(crate) struct ListenerBus {
+    pub(crate) handle: Handle,
+    pub(crate) listeners: Vec<Box<dyn StreamingListener>>,
+}
+
+impl ListenerBus {
+    /// A listener that panics is dropped, and the others still hear the event.
+    pub(crate) fn post(&mut self, event: Event) -> Result<(), SchedulerError> {
+        self.listeners.append(&mut self.handle.0.new_listeners.lock());
+        let mut outcome = Ok(());
+        self.listeners.retain_mut(|listener| {
+            let heard = catch_unwind(AssertUnwindSafe(|| listener.on_event(&event)));
+            heard.map_err(|panic| outcome = Err(SchedulerError::Listener(panic_message::panic_message(&panic).into()))).is_ok()
+        });
+        outcome
+    }
+}

@@ -1,0 +1,56 @@
+//! Logs an output that is overdue, while the scheduler's own thread is stuck in it.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use microbeat_clock::{Interrupt, Time};
+use parking_lot::Mutex;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+struct Watched {
+    label: String,
+    time: Time,
+    began: Instant,
+    /// Doubles with each warning.
+    patience: Duration,
+}
+
+pub(crate) struct Watchdog {
+    watched: Arc<Mutex<Option<Watched>>>,
+    interrupt: Interrupt,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Watchdog {
+    pub(crate) fn start() -> std::io::Result<Self> {
+        let (watched, interrupt) = (Arc::<Mutex<Option<Watched>>>::default(), Interrupt::new());
+        let (shared, stop) = (watched.clone(), interrupt.clone());
+        let thread = std::thread::Builder::new().name("microbeat-watchdog".into()).spawn(move || {
+            while !stop.is_raised() {
+                stop.park(PERIOD);
+                if let Some(Watched { label, time, began, patience }) = &mut *shared.lock() && began.elapsed() > *patience {
+                    log::warn!("{label} is overdue: it has spent {:.1?} on the batch at {time}", began.elapsed());
+                    *patience = 2 * began.elapsed();
+                }
+            }
+        })?;
+        Ok(Self { watched, interrupt, thread: Some(thread) })
+    }
+
+    /// Runs an output's job, which is overdue after an `interval`, or a second if that is longer.
+    pub(crate) fn watch<R>(&self, label: &str, time: Time, interval: Duration, job: impl FnOnce() -> R) -> R {
+        *self.watched.lock() = Some(Watched { label: label.into(), time, began: Instant::now(), patience: interval.max(PERIOD) });
+        let result = job();
+        *self.watched.lock() = None;
+        result
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.interrupt.raise();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
