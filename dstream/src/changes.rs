@@ -54,7 +54,8 @@ impl Changes {
         V: DeserializeOwned,
     {
         let puts = self.entries().filter(|entry| !matches!(entry, Ok((_, []))));
-        puts.map(|entry| entry.and_then(|(k, v)| Ok((codec::decode(k)?, codec::decode(v)?)))).collect()
+        puts.map(|entry| entry.and_then(|(k, v)| Ok((codec::decode(k)?, codec::decode(v)?))))
+            .collect()
     }
 
     /// The state that results from `history`, oldest first: one put for each key that is left.

@@ -18,9 +18,13 @@ pub enum GraphError {
     InvalidInterval(Duration),
     #[error("{operator} came after `start`: the graph must be complete before it starts")]
     ChangedAfterStart { operator: String },
-    #[error("{operator}: the window of {window:?} must be a positive multiple of its parent's slide of {parent:?}")]
+    #[error(
+        "{operator}: the window of {window:?} must be a positive multiple of its parent's slide of {parent:?}"
+    )]
     WindowNotMultiple { operator: String, window: Duration, parent: Duration },
-    #[error("{operator}: the slide of {slide:?} must be a positive multiple of its parent's slide of {parent:?}")]
+    #[error(
+        "{operator}: the slide of {slide:?} must be a positive multiple of its parent's slide of {parent:?}"
+    )]
     SlideNotMultiple { operator: String, slide: Duration, parent: Duration },
     #[error("{operator}: its parents must have the same slide, but have {left:?} and {right:?}")]
     SlideMismatch { operator: String, left: Duration, right: Duration },
@@ -79,7 +83,9 @@ impl RunError {
     /// Blames a failure on the stored state that `spec` was loading.
     pub(crate) fn in_state(self, spec: &crate::plan::Spec) -> Self {
         match self {
-            Self::Failed { operator, cause } => Self::State { name: spec.state_name(), operator, cause },
+            Self::Failed { operator, cause } => {
+                Self::State { name: spec.state_name(), operator, cause }
+            }
             other => other,
         }
     }

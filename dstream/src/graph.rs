@@ -41,6 +41,15 @@ impl DStreamGraph {
         Self(Arc::new(Shared { interval, draft: Mutex::default(), late_change: Arc::default() }))
     }
 
+    /// Refuses an interval that is not a whole, positive number of milliseconds, as `freeze` would.
+    pub fn check_interval(interval: Duration) -> Result<(), GraphError> {
+        if is_multiple(interval, Duration::from_millis(1)) {
+            Ok(())
+        } else {
+            Err(GraphError::InvalidInterval(interval))
+        }
+    }
+
     /// The batch interval.
     pub fn interval(&self) -> Duration {
         self.0.interval
@@ -72,7 +81,12 @@ impl DStreamGraph {
         resolve_slides(&mut specs, self.interval())?;
         resolve_liveness(&mut specs)?;
         draft.frozen = true;
-        Ok(Plan::new(self.interval(), specs, std::mem::take(&mut draft.parts), self.0.late_change.clone()))
+        Ok(Plan::new(
+            self.interval(),
+            specs,
+            std::mem::take(&mut draft.parts),
+            self.0.late_change.clone(),
+        ))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -136,11 +150,12 @@ impl DStreamGraph {
     }
 }
 
+fn is_multiple(a: Duration, b: Duration) -> bool {
+    !a.is_zero() && a.as_nanos().is_multiple_of(b.as_nanos())
+}
+
 fn resolve_slides(specs: &mut [Spec], interval: Duration) -> Result<(), GraphError> {
-    let is_multiple = |a: Duration, b: Duration| !a.is_zero() && a.as_nanos().is_multiple_of(b.as_nanos());
-    if !is_multiple(interval, Duration::from_millis(1)) {
-        return Err(GraphError::InvalidInterval(interval));
-    }
+    DStreamGraph::check_interval(interval)?;
     for id in 0..specs.len() {
         let (spec, operator) = (&specs[id], specs[id].label());
         let mut parents = spec.parents.iter().map(|edge| &specs[edge.node]);
@@ -174,7 +189,9 @@ fn resolve_liveness(specs: &mut [Spec]) -> Result<(), GraphError> {
         for edge in specs[id].parents.clone() {
             specs[edge.node].live = true;
         }
-        let taken = |child: &Spec| child.live && child.parents.iter().any(|e| (e.node, e.tap) == (id, Tap::BadRecords));
+        let taken = |child: &Spec| {
+            child.live && child.parents.iter().any(|e| (e.node, e.tap) == (id, Tap::BadRecords))
+        };
         if specs[id].wants_bad_records && !specs.iter().any(taken) {
             return Err(specs[id].invalid("its `bad_records()` reach no output, and would be lost"));
         }

@@ -57,10 +57,13 @@ pub use ops::{LookupTable, MapWithStateDStream, State, UpdateStateDStream};
 pub use plan::{Plan, Role, StageInfo};
 pub use queue::BatchQueue;
 pub use runtime::{
-    Closed, Control, Engine, Link, Look, Peers, Progress, Resume, SealedInput, Settings, StageReport,
+    Closed, Control, Engine, Link, Look, Peers, Progress, Resume, Runs, SealedInput, Settings,
+    StageReport,
 };
 pub use sink::{Delivery, Output, Sink, SinkContext, SinkWriter};
-pub use source::{Backlog, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, StorageLevel, Supply};
+pub use source::{
+    Backlog, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, StorageLevel, Supply,
+};
 pub use stream::DStream;
 pub use text::{Separator, Split, Text, Words};
 

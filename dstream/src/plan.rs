@@ -163,9 +163,20 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(interval: Duration, specs: Vec<Spec>, parts: Vec<Parts>, late_change: Arc<LateChange>) -> Self {
+    pub(crate) fn new(
+        interval: Duration,
+        specs: Vec<Spec>,
+        parts: Vec<Parts>,
+        late_change: Arc<LateChange>,
+    ) -> Self {
         let parts = parts.into_iter().map(Mutex::new).collect();
-        Self { interval, specs: specs.into(), parts, late_change, notices: crossbeam_channel::bounded(1024) }
+        Self {
+            interval,
+            specs: specs.into(),
+            parts,
+            late_change,
+            notices: crossbeam_channel::bounded(1024),
+        }
     }
 
     /// The batch interval.
@@ -194,7 +205,13 @@ impl Plan {
     pub fn shape(&self) -> String {
         let node = |(id, spec): (NodeId, &Spec)| {
             let signature = spec.stored.as_ref().map(|stored| &stored.signature);
-            format!("{id} {} {:?} {:?} {signature:?} {:?}\n", spec.state_name(), spec.parents, spec.slide, spec.retry)
+            format!(
+                "{id} {} {:?} {:?} {signature:?} {:?}\n",
+                spec.state_name(),
+                spec.parents,
+                spec.slide,
+                spec.retry
+            )
         };
         self.live().map(node).collect()
     }
@@ -204,7 +221,8 @@ impl Plan {
     /// # Errors
     /// [`GraphError::NeedsNames`] if two of them could be confused.
     pub fn state_signatures(&self) -> Result<BTreeMap<String, String>, GraphError> {
-        let stored: Vec<_> = self.live().filter_map(|(_, spec)| Some((spec, spec.stored.as_ref()?))).collect();
+        let stored: Vec<_> =
+            self.live().filter_map(|(_, spec)| Some((spec, spec.stored.as_ref()?))).collect();
         for (index, (a, _)) in stored.iter().enumerate() {
             for (b, _) in stored[index + 1..].iter().filter(|(b, _)| b.group != a.group) {
                 // With one of two unnamed, it would inherit the state of whichever came first.
@@ -215,7 +233,10 @@ impl Plan {
                 }
             }
         }
-        Ok(stored.iter().map(|(spec, stored)| (spec.state_name(), stored.signature.clone())).collect())
+        Ok(stored
+            .iter()
+            .map(|(spec, stored)| (spec.state_name(), stored.signature.clone()))
+            .collect())
     }
 
     /// The later batch times at which windows, nested ones too, first show the batch at `time`.
@@ -234,7 +255,8 @@ impl Plan {
     pub(crate) fn feeds(&self, source: NodeId, node: NodeId) -> bool {
         let mut reached = vec![false; node + 1];
         for id in source..=node {
-            reached[id] = id == source || self.specs[id].parents.iter().any(|edge| reached[edge.node]);
+            reached[id] =
+                id == source || self.specs[id].parents.iter().any(|edge| reached[edge.node]);
         }
         reached[node]
     }

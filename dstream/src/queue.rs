@@ -3,7 +3,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Backlog, BoxError, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, Storable, Supply, codec};
+use crate::{
+    Backlog, BoxError, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, Storable,
+    Supply, codec,
+};
 
 /// Large batches are cut into splits of this many records, so that workers share them evenly.
 const MAX_SPLIT: usize = 16 * 1024;
@@ -106,7 +109,9 @@ impl<T: Storable> Source for BatchQueue<T> {
 
     fn plan(&mut self, demand: &mut Demand<'_, Vec<T>>) -> Result<Supply, BoxError> {
         let mut shared = self.shared.lock();
-        if !self.taken && let Some(mut batch) = shared.batches.pop_front() {
+        if !self.taken
+            && let Some(mut batch) = shared.batches.pop_front()
+        {
             self.taken = true;
             if let Some(max) = demand.max_records().filter(|&max| max < batch.len() as u64) {
                 shared.batches.push_front(batch.split_off(max as usize));

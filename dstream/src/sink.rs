@@ -69,7 +69,10 @@ pub trait Sink<T>: Send + 'static {
     }
 
     /// Makes a writer, on the worker that will use it. One that fails is dropped.
-    fn writer(&mut self, context: SinkContext) -> Result<impl SinkWriter<T, Self::Part> + use<Self, T>, BoxError>;
+    fn writer(
+        &mut self,
+        context: SinkContext,
+    ) -> Result<impl SinkWriter<T, Self::Part> + use<Self, T>, BoxError>;
 
     /// Makes the batch visible, given one part for each worker, in their order.
     fn commit(&mut self, batch: Batch, parts: Vec<Self::Part>) -> Result<(), BoxError>;

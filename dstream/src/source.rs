@@ -289,7 +289,12 @@ impl<T: Data> Emitter<'_, T> {
     }
 
     /// Hands input that cannot become a record to the stream's bad-record policy.
-    pub fn reject(&mut self, position: String, cause: impl fmt::Display, raw: &[u8]) -> Result<(), BoxError> {
+    pub fn reject(
+        &mut self,
+        position: String,
+        cause: impl fmt::Display,
+        raw: &[u8],
+    ) -> Result<(), BoxError> {
         self.rejects.reject(self.origin, position, cause.to_string(), raw.to_vec())
     }
 

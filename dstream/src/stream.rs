@@ -45,16 +45,22 @@ impl<T> DStream<T> {
     #[track_caller]
     pub fn max_rate(self, records_per_second: u64) -> Self {
         let fits = |spec: &Spec| spec.role == Role::Source && records_per_second > 0;
-        self.edit_if("max_rate", fits, "a source, with a positive rate", |spec| spec.max_rate = Some(records_per_second as f64));
+        self.edit_if("max_rate", fits, "a source, with a positive rate", |spec| {
+            spec.max_rate = Some(records_per_second as f64)
+        });
         self
     }
 
     /// Chooses whether the receiver that made this stream writes ahead to the checkpoint.
     #[track_caller]
     pub fn storage_level(self, level: StorageLevel) -> Self {
-        let recovery = if level == StorageLevel::MemoryOnly { Recovery::Lose } else { Recovery::Log };
-        let is_receiver = |spec: &Spec| matches!(spec.recovery, Some(Recovery::Log | Recovery::Lose));
-        self.edit_if("storage_level", is_receiver, "a source that cannot be read again", |spec| spec.recovery = Some(recovery));
+        let recovery =
+            if level == StorageLevel::MemoryOnly { Recovery::Lose } else { Recovery::Log };
+        let is_receiver =
+            |spec: &Spec| matches!(spec.recovery, Some(Recovery::Log | Recovery::Lose));
+        self.edit_if("storage_level", is_receiver, "a source that cannot be read again", |spec| {
+            spec.recovery = Some(recovery)
+        });
         self
     }
 
@@ -84,7 +90,11 @@ impl<T> DStream<T> {
     }
 
     /// Adds a node that `make` instantiates on each worker.
-    pub(crate) fn unary<O>(&self, spec: Spec, make: impl Fn(&mut Assembly<'_>) -> O + Send + 'static) -> DStream<O::Out>
+    pub(crate) fn unary<O>(
+        &self,
+        spec: Spec,
+        make: impl Fn(&mut Assembly<'_>) -> O + Send + 'static,
+    ) -> DStream<O::Out>
     where
         T: Data,
         O: Operator<T>,
@@ -135,7 +145,13 @@ impl<T> DStream<T> {
 
     /// Changes the node that made this stream, or refuses the graph if the change does not fit it.
     #[track_caller]
-    fn edit_if(&self, method: &'static str, fits: impl FnOnce(&Spec) -> bool, wanted: &str, change: impl FnOnce(&mut Spec)) {
+    fn edit_if(
+        &self,
+        method: &'static str,
+        fits: impl FnOnce(&Spec) -> bool,
+        wanted: &str,
+        change: impl FnOnce(&mut Spec),
+    ) {
         let mut has_fit = false;
         self.graph.edit(self.edge.node, method, |spec| {
             has_fit = fits(spec);

@@ -44,7 +44,9 @@ pub enum CheckpointError {
     Deposed { file: String },
     #[error("there is no checkpoint in {place}")]
     Missing { place: String },
-    #[error("the checkpoint file {file} {problem}. Restore it from a copy, or start afresh with `create_on_error`")]
+    #[error(
+        "the checkpoint file {file} {problem}. Restore it from a copy, or start afresh with `create_on_error`"
+    )]
     Damaged { file: String, problem: String },
     #[error("the checkpoint file {file} has format version {version}, which needs a later release")]
     Version { file: String, version: u32 },

@@ -33,7 +33,12 @@ pub enum Planned {
 
 impl JobGenerator {
     /// Starts a timer whose first tick is at `first`, and which unparks this thread at each tick.
-    pub fn start(clock: Arc<dyn Clock>, interval: Duration, max_missed: u32, first: Time) -> Result<Self, TimerError> {
+    pub fn start(
+        clock: Arc<dyn Clock>,
+        interval: Duration,
+        max_missed: u32,
+        first: Time,
+    ) -> Result<Self, TimerError> {
         // While a tick waits the timer does too, and counts what it misses.
         let (post, events) = crossbeam_channel::bounded(1);
         let event_loop = std::thread::current();
@@ -62,10 +67,17 @@ impl JobGenerator {
 
     /// The steps from the batch at `previous` to the one for `tick`. `slides` gives the later times
     /// at which windows first show a batch.
-    pub fn plan(&self, previous: Time, tick: Time, slides: impl FnOnce(Time) -> Vec<Time>) -> Vec<Planned> {
+    pub fn plan(
+        &self,
+        previous: Time,
+        tick: Time,
+        slides: impl FnOnce(Time) -> Vec<Time>,
+    ) -> Vec<Planned> {
         let next = previous + self.interval;
         if tick.since(next) <= self.interval.saturating_mul(self.max_missed) {
-            let times = std::iter::successors(Some(next), |&time| (time < tick).then(|| time + self.interval));
+            let times = std::iter::successors(Some(next), |&time| {
+                (time < tick).then(|| time + self.interval)
+            });
             return times.map(Planned::Batch).collect();
         }
         let flushes = slides(next).into_iter().filter(|&slide| slide < tick);

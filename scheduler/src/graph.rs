@@ -2,7 +2,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use microbeat_clock::Time;
-use microbeat_dstream::{Batch, Closed, Engine, Look, NamedChanges, Notice, Progress, Resume, RunError, SealedInput, StageInfo};
+use microbeat_dstream::{
+    Batch, Closed, Engine, Look, NamedChanges, Notice, Progress, Resume, RunError, SealedInput,
+    StageInfo,
+};
 
 /// A running graph, as the scheduler sees it: batch times and jobs, and no element types.
 ///
@@ -32,6 +35,9 @@ pub trait BatchGraph {
     }
     fn resume(&mut self, resume: Resume) -> Result<NamedChanges, RunError> {
         Ok(NamedChanges::new())
+    }
+    fn records_read(&self) -> u64 {
+        0
     }
     fn log_size(&self) -> usize {
         0
@@ -85,6 +91,7 @@ impl BatchGraph for Engine {
         fn park(self: &Self, limit: Duration);
         fn open_outputs(self: &mut Self) -> Result<Option<Time>, RunError>;
         fn resume(self: &mut Self, resume: Resume) -> Result<NamedChanges, RunError>;
+        fn records_read(self: &Self) -> u64;
         fn log_size(self: &Self) -> usize;
         fn take_log(self: &mut Self) -> NamedChanges;
         fn next_notice(self: &mut Self) -> Option<Notice>;

@@ -44,6 +44,12 @@ impl Handle {
         *self.0.stop.lock()
     }
 
+    /// Drops the listeners that no scheduler has taken up.
+    pub fn clear_listeners(&self) {
+        let listeners = std::mem::take(&mut *self.0.new_listeners.lock());
+        drop(listeners);
+    }
+
     /// Adds a listener, which hears all later events.
     pub fn add_listener(&self, listener: impl StreamingListener) {
         self.0.new_listeners.lock().push(Box::new(listener));

@@ -30,15 +30,23 @@ impl JobSet<'_> {
     ) -> Result<(), SchedulerError> {
         let (time, interrupt) = (self.batch.time, bus.handle.0.interrupt.clone());
         for job in self.jobs {
-            let mut info = OutputInfo { time, stage: job.id, name: job.name.clone(), duration: Duration::ZERO, error: None };
+            let mut info = OutputInfo {
+                time,
+                stage: job.id,
+                name: job.name.clone(),
+                duration: Duration::ZERO,
+                error: None,
+            };
             bus.post(Event::OutputOperationStarted(info.clone()))?;
             let (began, mut back_off) = (Instant::now(), FIRST_BACK_OFF);
             loop {
                 if interrupt.is_raised() {
                     return Err(SchedulerError::Batch { time, error: RunError::Aborted });
                 }
-                let attempt = watchdog.watch(&job.label, time, options.interval, || graph.run_output(job.id));
-                (info.duration, info.error) = (began.elapsed(), attempt.as_ref().err().map(ToString::to_string));
+                let attempt =
+                    watchdog.watch(&job.label, time, options.interval, || graph.run_output(job.id));
+                (info.duration, info.error) =
+                    (began.elapsed(), attempt.as_ref().err().map(ToString::to_string));
                 bus.post(Event::OutputOperationCompleted(info.clone()))?;
                 let Err(error) = attempt else { break };
                 let left = job.retry.unwrap_or_default().saturating_sub(began.elapsed());

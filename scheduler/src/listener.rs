@@ -38,6 +38,11 @@ pub enum Event {
     ReceiverError(Notice),
     /// A source has stopped.
     ReceiverStopped(StageInfo),
+    /// The open batch is being read. At most four of these come in a second.
+    Reading {
+        /// The records that it has so far.
+        records: u64,
+    },
     /// A batch's tick has reached the scheduler.
     BatchSubmitted(BatchInfo),
     /// A batch is being sealed and computed.
@@ -123,7 +128,12 @@ impl ListenerBus {
         let mut outcome = Ok(());
         self.listeners.retain_mut(|listener| {
             let heard = catch_unwind(AssertUnwindSafe(|| listener.on_event(&event)));
-            heard.map_err(|panic| outcome = Err(SchedulerError::Listener(panic_message::panic_message(&panic).into()))).is_ok()
+            heard
+                .map_err(|panic| {
+                    outcome =
+                        Err(SchedulerError::Listener(panic_message::panic_message(&panic).into()))
+                })
+                .is_ok()
         });
         outcome
     }

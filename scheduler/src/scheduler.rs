@@ -4,16 +4,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use microbeat_clock::{Clock, SystemClock, Time};
-use microbeat_dstream::{Batch, Look, NoticeKind, Progress, Resume, Role, RunError, SealedInput, StageInfo};
+use microbeat_dstream::{
+    Batch, Look, NoticeKind, Progress, Resume, Role, RunError, SealedInput, StageInfo,
+};
 
 use crate::checkpoint::{Record, Seal};
 use crate::listener::ListenerBus;
 use crate::watchdog::Watchdog;
-use crate::{BatchGraph, BatchInfo, Checkpoint, Event, Handle, JobGenerator, JobSet, Planned, SchedulerError, Stop};
+use crate::{
+    BatchGraph, BatchInfo, Checkpoint, Event, Handle, JobGenerator, JobSet, Planned,
+    SchedulerError, Stop,
+};
 
 /// Input from receivers is written ahead once it is this old, or this large.
 const LOG_DELAY: Duration = Duration::from_millis(200);
 const LOG_SIZE: usize = 16 << 20;
+const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 type Outcome<T = ()> = Result<T, SchedulerError>;
 
@@ -65,7 +71,8 @@ impl JobScheduler {
     pub fn run(&mut self, graph: &mut impl BatchGraph, checkpoint: Option<Checkpoint>) -> Outcome {
         *self.bus.handle.0.event_loop.lock() = Some(std::thread::current());
         let (mut run, recovery) = Run::start(&self.options, &mut self.bus, graph, checkpoint)?;
-        let outcome = run.announce().and_then(|()| run.recover(recovery)).and_then(|()| run.event_loop());
+        let outcome =
+            run.announce().and_then(|()| run.recover(recovery)).and_then(|()| run.event_loop());
         run.finish(outcome)
     }
 }
@@ -105,13 +112,20 @@ struct Run<'a, G> {
     /// How long the last batch took, if it was given no time to read.
     hurried: Option<Duration>,
     unlogged_since: Option<Instant>,
+    reported: Instant,
 }
 
 impl<'a, G: BatchGraph> Run<'a, G> {
-    fn start(options: &'a Options, bus: &'a mut ListenerBus, graph: &'a mut G, mut checkpoint: Option<Checkpoint>) -> Outcome<(Self, Recovery)> {
+    fn start(
+        options: &'a Options,
+        bus: &'a mut ListenerBus,
+        graph: &'a mut G,
+        mut checkpoint: Option<Checkpoint>,
+    ) -> Outcome<(Self, Recovery)> {
         let interval = options.interval;
         let past = match &mut checkpoint {
-            Some(checkpoint) => checkpoint.adopt(interval, graph.state_signatures().map_err(SchedulerError::Start)?)?,
+            Some(checkpoint) => checkpoint
+                .adopt(interval, graph.state_signatures().map_err(SchedulerError::Start)?)?,
             None => None,
         };
         let in_sinks = graph.open_outputs().map_err(SchedulerError::Start)?;
@@ -121,17 +135,25 @@ impl<'a, G: BatchGraph> Run<'a, G> {
         let fresh = in_sinks.map_or(now, floor).max(now);
         let (resume, sealed, lead) = match past {
             Some(past) => (past.resume, past.sealed, past.lead),
-            None => (Resume { zero: fresh, previous: fresh, ..Resume::default() }, None, Duration::ZERO),
+            None => {
+                (Resume { zero: fresh, previous: fresh, ..Resume::default() }, None, Duration::ZERO)
+            }
         };
         let (zero, previous) = (resume.zero, resume.previous);
-        let used_until = fresh.max(now + lead).max(sealed.as_ref().map_or(previous, |(time, _)| *time));
+        let used_until =
+            fresh.max(now + lead).max(sealed.as_ref().map_or(previous, |(time, _)| *time));
         let changes = graph.resume(resume).map_err(SchedulerError::Start)?;
         let lead = used_until.since(now);
         if let Some(checkpoint) = &mut checkpoint {
- checkpoint.begin(zero, previous, lead, changes)?;
-}
+            checkpoint.begin(zero, previous, lead, changes)?;
+        }
         let run = Self {
-            generator: JobGenerator::start(options.clock.clone(), interval, options.max_missed_ticks, now + interval)?,
+            generator: JobGenerator::start(
+                options.clock.clone(),
+                interval,
+                options.max_missed_ticks,
+                now + interval,
+            )?,
             watchdog: Watchdog::start().map_err(microbeat_timer::TimerError::Spawn)?,
             stages: graph.stages(),
             options,
@@ -145,12 +167,16 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             has_read: false,
             hurried: None,
             unlogged_since: None,
+            reported: Instant::now(),
         };
         Ok((run, Recovery { sealed, used_until }))
     }
 
     fn announce(&mut self) -> Outcome {
-        self.bus.post(Event::StreamingStarted { interval: self.options.interval, stages: self.stages.clone() })?;
+        self.bus.post(Event::StreamingStarted {
+            interval: self.options.interval,
+            stages: self.stages.clone(),
+        })?;
         self.for_each_source(Event::ReceiverStarted)
     }
 
@@ -162,7 +188,11 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             batch.replayed = true;
             self.run_batch(batch, now, Input::Replay(input))?;
         }
-        if self.previous < used_until { self.catch_up(used_until, now, Input::None) } else { Ok(()) }
+        if self.previous < used_until {
+            self.catch_up(used_until, now, Input::None)
+        } else {
+            Ok(())
+        }
     }
 
     fn event_loop(&mut self) -> Outcome {
@@ -178,11 +208,16 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             match self.read(Look::Quick)? {
                 Progress::Working => {}
                 Progress::Ended if self.options.drain => return self.stop_gracefully(),
-                Progress::Full if self.options.drain => self.close_early(Batch::at(self.next_time()), Input::Read)?,
+                Progress::Full if self.options.drain => {
+                    self.close_early(Batch::at(self.next_time()), Input::Read)?
+                }
                 _ if self.graph.wants_to_stop() => {}
                 // A listener may have used up the wake-up of a tick or a stop.
                 _ if self.generator.has_tick() || self.bus.handle.requested_stop().is_some() => {}
-                _ => self.graph.park(self.unlogged_since.map_or(Duration::MAX, |since| LOG_DELAY.saturating_sub(since.elapsed()))),
+                _ => self.graph.park(
+                    self.unlogged_since
+                        .map_or(Duration::MAX, |since| LOG_DELAY.saturating_sub(since.elapsed())),
+                ),
             }
         }
     }
@@ -196,6 +231,10 @@ impl<'a, G: BatchGraph> Run<'a, G> {
                 self.write_ahead()?;
             }
         }
+        if self.reported.elapsed() >= REPORT_EVERY && self.graph.records_read() > 0 {
+            self.reported = Instant::now();
+            self.bus.post(Event::Reading { records: self.graph.records_read() })?;
+        }
         self.has_read = true;
         self.graph.read(look).map_err(blame(self.next_time()))
     }
@@ -207,10 +246,13 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             return self.read_all().map(drop);
         }
         // With more ticks waiting, hurrying is the way to catch up, unless that was just as slow.
-        let hurry = clock.now() >= tick + interval && self.hurried.is_none_or(|took| took < interval / 4);
+        let hurry =
+            clock.now() >= tick + interval && self.hurried.is_none_or(|took| took < interval / 4);
         let owed = if hurry { Duration::ZERO } else { interval / 4 };
         self.hurried = hurry.then_some(Duration::ZERO);
-        while (!self.has_read || self.opened.elapsed() < owed) && self.read(Look::Quick)? == Progress::Working {}
+        while (!self.has_read || self.opened.elapsed() < owed)
+            && self.read(Look::Quick)? == Progress::Working
+        {}
         Ok(())
     }
 
@@ -225,11 +267,19 @@ impl<'a, G: BatchGraph> Run<'a, G> {
 
     /// Runs the batches up to `tick`. The first is the open one, and has `input`.
     fn catch_up(&mut self, tick: Time, due: Time, mut input: Input) -> Outcome {
-        for step in self.generator.plan(self.previous, tick, |time| self.graph.next_slides(time, self.zero)) {
+        for step in
+            self.generator.plan(self.previous, tick, |time| self.graph.next_slides(time, self.zero))
+        {
             match step {
-                Planned::Batch(time) => self.run_batch(Batch::at(time), due, std::mem::replace(&mut input, Input::None))?,
+                Planned::Batch(time) => self.run_batch(
+                    Batch::at(time),
+                    due,
+                    std::mem::replace(&mut input, Input::None),
+                )?,
                 Planned::Gap(first, last) => {
-                    log::warn!("too many ticks were missed: jumping the batch times from {first} to {last}");
+                    log::warn!(
+                        "too many ticks were missed: jumping the batch times from {first} to {last}"
+                    );
                     self.bus.post(Event::Gap { first, last })?;
                 }
             }
@@ -268,7 +318,12 @@ impl<'a, G: BatchGraph> Run<'a, G> {
     fn run_batch(&mut self, batch: Batch, due: Time, input: Input) -> Outcome {
         self.check_stop()?;
         let (time, began) = (batch.time, Instant::now());
-        let mut info = BatchInfo { time, submission_time: due, replayed: batch.replayed, ..BatchInfo::default() };
+        let mut info = BatchInfo {
+            time,
+            submission_time: due,
+            replayed: batch.replayed,
+            ..BatchInfo::default()
+        };
         self.bus.post(Event::BatchSubmitted(info.clone()))?;
         let started = self.options.clock.now();
         info.scheduling_delay = started.since(due);
@@ -277,22 +332,43 @@ impl<'a, G: BatchGraph> Run<'a, G> {
         let has_read = matches!(input, Input::Read);
         let replay = if let Input::Replay(input) = input { Some(input) } else { None };
         let closed = self.graph.close(batch, replay).map_err(blame(time))?;
-        let lead = if has_read { time.since(due.floor(self.options.interval, Time::EPOCH)) } else { self.lead };
-        let is_traceless = closed.is_quiet && closed.positions.is_empty() && closed.changes.is_empty() && lead == self.lead;
+        let lead = if has_read {
+            time.since(due.floor(self.options.interval, Time::EPOCH))
+        } else {
+            self.lead
+        };
+        let is_traceless = closed.is_quiet
+            && closed.positions.is_empty()
+            && closed.changes.is_empty()
+            && lead == self.lead;
         let mut checkpoint = self.checkpoint.as_mut().filter(|_| batch.replayed || !is_traceless);
         if let Some(checkpoint) = checkpoint.as_mut().filter(|_| !batch.replayed) {
             let logged = has_read.then(|| self.graph.take_log());
             self.lead = lead;
             self.unlogged_since = None;
-            checkpoint.append(&Record::Seal(Seal { time, lead, input: closed.input, logged, positions: closed.positions }))?;
+            checkpoint.append(&Record::Seal(Seal {
+                time,
+                lead,
+                input: closed.input,
+                logged,
+                positions: closed.positions,
+            }))?;
         }
 
         let stage = |id: usize| self.stages.iter().find(|stage| stage.id == id);
-        let from_sources = closed.stages.iter().filter(|report| stage(report.id).is_some_and(|stage| stage.role == Role::Source));
+        let from_sources = closed
+            .stages
+            .iter()
+            .filter(|report| stage(report.id).is_some_and(|stage| stage.role == Role::Source));
         info.records = from_sources.map(|report| report.records_out).sum();
         info.stages = closed.stages;
         let jobs = closed.outputs.into_iter().filter_map(stage).collect();
-        JobSet { batch: &mut info, jobs }.run(self.graph, self.options, self.bus, &self.watchdog)?;
+        JobSet { batch: &mut info, jobs }.run(
+            self.graph,
+            self.options,
+            self.bus,
+            &self.watchdog,
+        )?;
 
         if let Some(checkpoint) = checkpoint {
             checkpoint.append(&Record::Commit { time, changes: closed.changes })?;
@@ -315,9 +391,14 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             return self.write_ahead().and(outcome);
         }
         let outcome = if matches!(cause, Some(RunError::Aborted)) { Ok(()) } else { outcome };
-        let stopped = if self.checkpoint.is_some() { self.graph.salvage() } else { self.graph.stop_sources() };
+        let stopped = if self.checkpoint.is_some() {
+            self.graph.salvage()
+        } else {
+            self.graph.stop_sources()
+        };
         let (stopped, logged) = (stopped.map_err(blame(self.next_time())), self.write_ahead());
-        let closed = self.checkpoint.take().map_or(Ok(()), |checkpoint| checkpoint.close(self.previous));
+        let closed =
+            self.checkpoint.take().map_or(Ok(()), |checkpoint| checkpoint.close(self.previous));
         let outcome = outcome.and(stopped).and(logged).and(closed.map_err(Into::into));
         let told = self.pass_on_notices().and(self.for_each_source(Event::ReceiverStopped));
         let error = outcome.as_ref().err().map(ToString::to_string);
@@ -327,7 +408,9 @@ impl<'a, G: BatchGraph> Run<'a, G> {
     fn write_ahead(&mut self) -> Outcome {
         self.unlogged_since = None;
         match &mut self.checkpoint {
-            Some(checkpoint) if self.graph.log_size() > 0 => Ok(checkpoint.append(&Record::Input(self.graph.take_log()))?),
+            Some(checkpoint) if self.graph.log_size() > 0 => {
+                Ok(checkpoint.append(&Record::Input(self.graph.take_log()))?)
+            }
             _ => Ok(()),
         }
     }
@@ -335,7 +418,11 @@ impl<'a, G: BatchGraph> Run<'a, G> {
     fn pass_on_notices(&mut self) -> Outcome {
         while let Some(notice) = self.graph.next_notice() {
             let lost_peer = notice.kind == NoticeKind::Disconnected;
-            self.bus.post(if lost_peer { Event::ReceiverError(notice) } else { Event::Notice(notice) })?;
+            self.bus.post(if lost_peer {
+                Event::ReceiverError(notice)
+            } else {
+                Event::Notice(notice)
+            })?;
         }
         Ok(())
     }

@@ -27,21 +27,38 @@ impl Watchdog {
     pub(crate) fn start() -> std::io::Result<Self> {
         let (watched, interrupt) = (Arc::<Mutex<Option<Watched>>>::default(), Interrupt::new());
         let (shared, stop) = (watched.clone(), interrupt.clone());
-        let thread = std::thread::Builder::new().name("microbeat-watchdog".into()).spawn(move || {
-            while !stop.is_raised() {
-                stop.park(PERIOD);
-                if let Some(Watched { label, time, began, patience }) = &mut *shared.lock() && began.elapsed() > *patience {
-                    log::warn!("{label} is overdue: it has spent {:.1?} on the batch at {time}", began.elapsed());
-                    *patience = 2 * began.elapsed();
+        let thread =
+            std::thread::Builder::new().name("microbeat-watchdog".into()).spawn(move || {
+                while !stop.is_raised() {
+                    stop.park(PERIOD);
+                    if let Some(Watched { label, time, began, patience }) = &mut *shared.lock()
+                        && began.elapsed() > *patience
+                    {
+                        log::warn!(
+                            "{label} is overdue: it has spent {:.1?} on the batch at {time}",
+                            began.elapsed()
+                        );
+                        *patience = 2 * began.elapsed();
+                    }
                 }
-            }
-        })?;
+            })?;
         Ok(Self { watched, interrupt, thread: Some(thread) })
     }
 
     /// Runs an output's job, which is overdue after an `interval`, or a second if that is longer.
-    pub(crate) fn watch<R>(&self, label: &str, time: Time, interval: Duration, job: impl FnOnce() -> R) -> R {
-        *self.watched.lock() = Some(Watched { label: label.into(), time, began: Instant::now(), patience: interval.max(PERIOD) });
+    pub(crate) fn watch<R>(
+        &self,
+        label: &str,
+        time: Time,
+        interval: Duration,
+        job: impl FnOnce() -> R,
+    ) -> R {
+        *self.watched.lock() = Some(Watched {
+            label: label.into(),
+            time,
+            began: Instant::now(),
+            patience: interval.max(PERIOD),
+        });
         let result = job();
         *self.watched.lock() = None;
         result

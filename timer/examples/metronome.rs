@@ -5,9 +5,10 @@ use std::{sync::mpsc, time::Duration};
 
 fn main() -> Result<(), TimerError> {
     let (send, ticks) = mpsc::channel();
-    let timer = RecurringTimer::new(SystemClock, Duration::from_millis(200), "beat", move |time| {
-        let _ = send.send((time, SystemClock.now().since(time)));
-    })?;
+    let timer =
+        RecurringTimer::new(SystemClock, Duration::from_millis(200), "beat", move |time| {
+            let _ = send.send((time, SystemClock.now().since(time)));
+        })?;
     timer.start()?;
     ticks.iter().take(5).for_each(|(time, late)| println!("{time}: {late:?} late"));
     timer.stop(Stop::Now).map(drop)

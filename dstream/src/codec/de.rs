@@ -110,7 +110,9 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
             tag::F32 => visitor.visit_f32(f32::from_le_bytes(self.array()?)),
             tag::F64 => visitor.visit_f64(f64::from_le_bytes(self.array()?)),
             tag::STR => visitor.visit_borrowed_str(self.varint().and_then(|len| self.text(len))?),
-            tag::BYTES => visitor.visit_borrowed_bytes(self.varint().and_then(|len| self.take(len))?),
+            tag::BYTES => {
+                visitor.visit_borrowed_bytes(self.varint().and_then(|len| self.take(len))?)
+            }
             tag::FALSE | tag::TRUE => visitor.visit_bool(tag == tag::TRUE),
             tag::UNIT => visitor.visit_unit(),
             tag::NONE => visitor.visit_none(),
@@ -137,14 +139,24 @@ impl<'de> de::Deserializer<'de> for &mut Decoder<'de> {
 
     /// Refuses a sequence, which serde would match to the fields by position.
     #[inline]
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value> {
         match self.peek()? {
             tag::SEQ => Err(de::Error::invalid_type(de::Unexpected::Seq, &visitor)),
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value> {
         if self.eat(tag::MAP) {
             self.until_end(|entry| visitor.visit_enum(de::value::MapAccessDeserializer::new(entry)))
         } else {

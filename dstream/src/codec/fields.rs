@@ -36,7 +36,8 @@ impl FieldCheck {
     }
 
     fn probe<T: Serialize + DeserializeOwned>(&mut self, stored: &[u8]) -> Result<(), CodecError> {
-        let kept: HashSet<String> = fields(&self.encoded)?.into_iter().map(|(path, _)| path).collect();
+        let kept: HashSet<String> =
+            fields(&self.encoded)?.into_iter().map(|(path, _)| path).collect();
         for (path, value) in fields(stored)? {
             if kept.contains(&path) || self.known_to_be_read.contains(&path) {
                 continue;
@@ -48,7 +49,9 @@ impl FieldCheck {
                 .is_ok_and(|encoded| encoded.len() == self.encoded.len());
             if unnoticed {
                 let path = path.trim_start_matches('.');
-                return Err(CodecError::new(format_args!("the type no longer has the field `{path}`")));
+                return Err(CodecError::new(format_args!(
+                    "the type no longer has the field `{path}`"
+                )));
             }
             self.known_to_be_read.insert(path);
         }
@@ -60,7 +63,12 @@ type Fields = Vec<(String, Range<usize>)>;
 
 /// The dotted path of each named field in a value that decodes, and where its value lies.
 fn fields(bytes: &[u8]) -> Result<Fields, CodecError> {
-    fn walk(at: &mut Decoder<'_>, len: usize, path: &str, found: &mut Fields) -> Result<(), CodecError> {
+    fn walk(
+        at: &mut Decoder<'_>,
+        len: usize,
+        path: &str,
+        found: &mut Fields,
+    ) -> Result<(), CodecError> {
         if at.eat(tag::SEQ) {
             while !at.eat(tag::END) {
                 walk(at, len, path, found)?;
@@ -69,7 +77,8 @@ fn fields(bytes: &[u8]) -> Result<Fields, CodecError> {
             while !at.eat(tag::END) {
                 let name = <&str>::deserialize(&mut Decoder::new(at.rest())).ok();
                 IgnoredAny::deserialize(&mut *at)?;
-                let (inner, start) = (format!("{path}.{}", name.unwrap_or("*")), len - at.rest().len());
+                let (inner, start) =
+                    (format!("{path}.{}", name.unwrap_or("*")), len - at.rest().len());
                 walk(at, len, &inner, found)?;
                 found.extend(name.map(|_| (inner, start..len - at.rest().len())));
             }

@@ -216,7 +216,13 @@ impl ser::Serializer for &mut Encoder<'_> {
         self.open(tag::SEQ)
     }
 
-    fn serialize_tuple_variant(self, _: &str, _: u32, name: &str, _: usize) -> Result<Self, CodecError> {
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        _: usize,
+    ) -> Result<Self, CodecError> {
         self.open_variant(name)?.open(tag::SEQ)
     }
 
@@ -229,7 +235,13 @@ impl ser::Serializer for &mut Encoder<'_> {
         self.open(tag::MAP)
     }
 
-    fn serialize_struct_variant(self, _: &str, _: u32, name: &str, _: usize) -> Result<Self, CodecError> {
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        name: &str,
+        _: usize,
+    ) -> Result<Self, CodecError> {
         self.open_variant(name)?.open(tag::MAP)
     }
 

@@ -22,7 +22,13 @@ struct Dedup<K, V> {
 impl<K: Key, V: Storable> Operator<(K, (Time, V))> for Dedup<K, V> {
     type Out = (K, V);
 
-    fn push(&mut self, _: &Context, _: &Origin, chunk: &mut Vec<(K, (Time, V))>, _: &mut Port<(K, V)>) -> Flow {
+    fn push(
+        &mut self,
+        _: &Context,
+        _: &Origin,
+        chunk: &mut Vec<(K, (Time, V))>,
+        _: &mut Port<(K, V)>,
+    ) -> Flow {
         for (key, (time, value)) in chunk.drain(..) {
             self.state.update(key, |_, cell| {
                 let (covered, waiting) = cell.value.get_or_insert_default();
@@ -45,7 +51,11 @@ impl<K: Key, V: Storable> Operator<(K, (Time, V))> for Dedup<K, V> {
                     out.give(&origin, (key.clone(), value))?;
                 }
             }
-            match waiting.front().map(|(time, _)| *time).or(covered.filter(|&until| until >= watermark)) {
+            match waiting
+                .front()
+                .map(|(time, _)| *time)
+                .or(covered.filter(|&until| until >= watermark))
+            {
                 Some(next) => cell.stamp = next,
                 None => cell.value = None,
             }
@@ -75,8 +85,16 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
     #[allow(clippy::type_complexity, reason = "the results, and the late records")]
     pub fn dedup_within(&self, bound: Duration) -> EventResults<(K, V), (Time, (K, V))> {
         let (kind, gated) = ("dedup_within", self.gate(|watermark| watermark));
-        let (spec, watermark) = (Spec::new(kind).stored(format!("duplicates within {bound:?}")), gated.watermark);
-        let results = gated.by_key().unary(spec, move |assembly| Dedup { bound, watermark, state: Keyed::new(assembly.cx, grain(bound)) });
-        EventResults { results: results.composed(kind, &self.timed).partitioned(true), late: gated.late }
+        let (spec, watermark) =
+            (Spec::new(kind).stored(format!("duplicates within {bound:?}")), gated.watermark);
+        let results = gated.by_key().unary(spec, move |assembly| Dedup {
+            bound,
+            watermark,
+            state: Keyed::new(assembly.cx, grain(bound)),
+        });
+        EventResults {
+            results: results.composed(kind, &self.timed).partitioned(true),
+            late: gated.late,
+        }
     }
 }

@@ -37,12 +37,21 @@ struct Gate<T, F> {
 impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> {
     type Out = (Time, T);
 
-    fn push(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<(Time, T)>, out: &mut Port<(Time, T)>) -> Flow {
+    fn push(
+        &mut self,
+        cx: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<(Time, T)>,
+        out: &mut Port<(Time, T)>,
+    ) -> Flow {
         let earliest = (self.earliest)(self.marks.watermark);
         if let Some((time, _)) = chunk.iter().find(|(time, _)| *time < earliest) {
             if self.logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
-                let (operator, watermark) = (cx.plan.specs[self.node].label(), self.marks.watermark);
-                log::warn!("{operator}: records are late, such as one at {time} under a watermark of {watermark}");
+                let (operator, watermark) =
+                    (cx.plan.specs[self.node].label(), self.marks.watermark);
+                log::warn!(
+                    "{operator}: records are late, such as one at {time} under a watermark of {watermark}"
+                );
                 self.logged = Some(Instant::now());
             }
             let mut late: Vec<_> = chunk.extract_if(.., |(time, _)| *time < earliest).collect();
@@ -57,29 +66,39 @@ impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> 
             .filter(|((stamper, _), _)| self.stampers.contains(stamper))
             .map(|(&(_, lane), &time)| (lane, time))
             .collect();
-        (0..cx.workers()).filter(|_| !seen.is_empty()).try_for_each(|to| cx.send(self.node, to, seen.clone()))?;
+        (0..cx.workers())
+            .filter(|_| !seen.is_empty())
+            .try_for_each(|to| cx.send(self.node, to, seen.clone()))?;
         let named = |(source, partition): Lane| (cx.plan.specs[source].state_name(), partition);
 
         // A lane that has input but has shown no time yet could hold any time at all.
         let mut marks = Marks { lanes: BTreeMap::new(), ..self.marks };
-        for (source, partitions) in cx.waiting.borrow().iter().filter(|(source, _)| cx.plan.feeds(*source, self.node)) {
+        for (source, partitions) in
+            cx.waiting.borrow().iter().filter(|(source, _)| cx.plan.feeds(*source, self.node))
+        {
             for lane in partitions.iter().map(|&partition| named((*source, partition))) {
                 let so_far = self.marks.lanes.get(&lane).copied().unwrap_or(Time::MIN);
                 marks.lanes.insert(lane, so_far);
             }
         }
-        for (lane, time) in cx.receive::<Vec<(Option<Lane>, Time)>>(self.node)?.into_iter().flatten() {
+        for (lane, time) in
+            cx.receive::<Vec<(Option<Lane>, Time)>>(self.node)?.into_iter().flatten()
+        {
             marks.latest = marks.latest.max(time);
             // Times that were given after a shuffle have no lane, and can only speak for all.
             let lane = lane.map(named);
-            let lanes = marks.lanes.iter_mut().filter(|(other, _)| lane.as_ref().is_none_or(|lane| lane == *other));
+            let lanes = marks
+                .lanes
+                .iter_mut()
+                .filter(|(other, _)| lane.as_ref().is_none_or(|lane| lane == *other));
             lanes.for_each(|(_, so_far)| *so_far = time.max(*so_far));
         }
         let slowest = marks.lanes.values().min().copied().unwrap_or(marks.latest);
         marks.watermark = marks.watermark.max(slowest - self.disorder);
 
         self.is_unsaved |= marks != self.marks;
-        cx.report(self.node).watermark = Some(marks.watermark).filter(|mark| ![Time::MIN, Time::MAX].contains(mark));
+        cx.report(self.node).watermark =
+            Some(marks.watermark).filter(|mark| ![Time::MIN, Time::MAX].contains(mark));
         if cx.batch.get().last {
             marks.watermark = Time::MAX;
         }

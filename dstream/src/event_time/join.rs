@@ -21,7 +21,10 @@ pub(super) fn insert<V>(timeline: &mut Timeline<V>, time: Time, value: V) {
 
 fn near<V>(timeline: &Timeline<V>, time: Time, bound: Duration) -> impl Iterator<Item = &V> {
     let first = timeline.partition_point(|(other, _)| *other < time - bound);
-    timeline.range(first..).take_while(move |(other, _)| *other <= time + bound).map(|(_, value)| value)
+    timeline
+        .range(first..)
+        .take_while(move |(other, _)| *other <= time + bound)
+        .map(|(_, value)| value)
 }
 
 /// Forgets what is before `limit`, and returns the earliest time that is left.
@@ -40,11 +43,19 @@ struct JoinWithin<K, V, W> {
 impl<K: Key, V: Storable, W: Storable> Operator<(K, (Time, Side<V, W>))> for JoinWithin<K, V, W> {
     type Out = (K, (V, W));
 
-    fn push(&mut self, _: &Context, origin: &Origin, chunk: &mut Vec<(K, (Time, Side<V, W>))>, out: &mut Port<Self::Out>) -> Flow {
+    fn push(
+        &mut self,
+        _: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<(K, (Time, Side<V, W>))>,
+        out: &mut Port<Self::Out>,
+    ) -> Flow {
         for (key, (time, side)) in chunk.drain(..) {
             self.state.update(key, |key, cell| -> Flow {
                 let (lefts, rights) = cell.value.get_or_insert_default();
-                let mut give = |left: &V, right: &W| out.give(origin, (key.clone(), (left.clone(), right.clone())));
+                let mut give = |left: &V, right: &W| {
+                    out.give(origin, (key.clone(), (left.clone(), right.clone())))
+                };
                 cell.stamp = cell.stamp.min(time);
                 match side {
                     Side::Left(left) => {
@@ -93,11 +104,22 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
     /// Each pair of values with the same key whose event times are at most `bound` apart, as soon
     /// as both have arrived. A record is late if it is before the two streams' common watermark.
     #[track_caller]
-    pub fn join_within<W: Storable>(&self, other: &EventStream<(K, W)>, bound: Duration) -> Joined<K, V, W> {
-        let both = self.map(|(key, left)| (key, Side::Left(left))).union(&other.map(|(key, right)| (key, Side::Right(right))));
+    pub fn join_within<W: Storable>(
+        &self,
+        other: &EventStream<(K, W)>,
+        bound: Duration,
+    ) -> Joined<K, V, W> {
+        let both = self
+            .map(|(key, left)| (key, Side::Left(left)))
+            .union(&other.map(|(key, right)| (key, Side::Right(right))));
         let (kind, gated) = ("join_within", both.gate(|watermark| watermark));
-        let (spec, watermark) = (Spec::new(kind).stored(format!("join within {bound:?}")), gated.watermark);
-        let results = gated.by_key().unary(spec, move |assembly| JoinWithin { bound, watermark, state: Keyed::new(assembly.cx, grain(bound)) });
+        let (spec, watermark) =
+            (Spec::new(kind).stored(format!("join within {bound:?}")), gated.watermark);
+        let results = gated.by_key().unary(spec, move |assembly| JoinWithin {
+            bound,
+            watermark,
+            state: Keyed::new(assembly.cx, grain(bound)),
+        });
         let late = gated.late.map(|(time, (key, side))| match side {
             Side::Left(left) => (time, (key, (Some(left), None))),
             Side::Right(right) => (time, (key, (None, Some(right)))),

@@ -54,30 +54,44 @@ impl<T: Data + Debug> DStream<T> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn event_time(&self, time: impl FnMut(&T) -> Time + Clone + Send + 'static, disorder: Duration) -> EventStream<T> {
+    pub fn event_time(
+        &self,
+        time: impl FnMut(&T) -> Time + Clone + Send + 'static,
+        disorder: Duration,
+    ) -> EventStream<T> {
         let max_ahead = Arc::new(Mutex::new(DEFAULT_MAX_AHEAD));
         let shared = max_ahead.clone();
-        let timed = self.each_chunk_with(Spec { rejects: true, ..Spec::new("event_time") }, move |assembly| {
-            let (cx, node, max_ahead) = (assembly.cx.clone(), assembly.node, *shared.lock());
-            let (mut time_of, mut rejects) = (time.clone(), Rejects::new(assembly));
-            move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<(Time, T)>| {
-                let (limit, mut latest) = (cx.settings.clock.now() + max_ahead, Time::MIN);
-                for (number, record) in (rejects.number(origin, chunk.len())..).zip(chunk.drain(..)) {
-                    let time = time_of(&record);
-                    if time <= limit {
-                        latest = latest.max(time);
-                        out.give(origin, (time, record))?;
-                    } else {
-                        let cause = format!("its event time, {time}, is more than {max_ahead:?} past the clock");
-                        rejects.reject_record(origin, number, &record, cause)?;
+        let timed = self.each_chunk_with(
+            Spec { rejects: true, ..Spec::new("event_time") },
+            move |assembly| {
+                let (cx, node, max_ahead) = (assembly.cx.clone(), assembly.node, *shared.lock());
+                let (mut time_of, mut rejects) = (time.clone(), Rejects::new(assembly));
+                move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<(Time, T)>| {
+                    let (limit, mut latest) = (cx.settings.clock.now() + max_ahead, Time::MIN);
+                    for (number, record) in
+                        (rejects.number(origin, chunk.len())..).zip(chunk.drain(..))
+                    {
+                        let time = time_of(&record);
+                        if time <= limit {
+                            latest = latest.max(time);
+                            out.give(origin, (time, record))?;
+                        } else {
+                            let cause = format!(
+                                "its event time, {time}, is more than {max_ahead:?} past the clock"
+                            );
+                            rejects.reject_record(origin, number, &record, cause)?;
+                        }
                     }
+                    let mut lanes = cx.event_times.borrow_mut();
+                    lanes
+                        .entry((node, cx.lane.get()))
+                        .and_modify(|seen| *seen = latest.max(*seen))
+                        .or_insert(latest);
+                    drop(lanes);
+                    out.flush(origin)
                 }
-                let mut lanes = cx.event_times.borrow_mut();
-                lanes.entry((node, cx.lane.get())).and_modify(|seen| *seen = latest.max(*seen)).or_insert(latest);
-                drop(lanes);
-                out.flush(origin)
-            }
-        });
+            },
+        );
         EventStream { stampers: vec![timed.edge.node], timed, disorder, max_ahead }
     }
 }
@@ -104,14 +118,20 @@ impl<T: Data> EventStream<T> {
 
     /// Applies `f` to each record, which keeps its time.
     #[track_caller]
-    pub fn map<U: Data>(&self, mut f: impl FnMut(T) -> U + Clone + Send + 'static) -> EventStream<U> {
+    pub fn map<U: Data>(
+        &self,
+        mut f: impl FnMut(T) -> U + Clone + Send + 'static,
+    ) -> EventStream<U> {
         self.with(self.timed.map(move |(time, record)| (time, f(record))))
     }
 
     /// Applies `f` to each record, and keeps the results that are `Some`. Records that are left
     /// out still move the watermark.
     #[track_caller]
-    pub fn filter_map<U: Data>(&self, mut f: impl FnMut(T) -> Option<U> + Clone + Send + 'static) -> EventStream<U> {
+    pub fn filter_map<U: Data>(
+        &self,
+        mut f: impl FnMut(T) -> Option<U> + Clone + Send + 'static,
+    ) -> EventStream<U> {
         self.with(self.timed.filter_map(move |(time, record)| Some((time, f(record)?))))
     }
 
@@ -123,7 +143,10 @@ impl<T: Data> EventStream<T> {
 
     /// Pairs each record with its key.
     #[track_caller]
-    pub fn key_by<K: Data>(&self, mut key: impl FnMut(&T) -> K + Clone + Send + 'static) -> EventStream<(K, T)> {
+    pub fn key_by<K: Data>(
+        &self,
+        mut key: impl FnMut(&T) -> K + Clone + Send + 'static,
+    ) -> EventStream<(K, T)> {
         self.map(move |record| (key(&record), record))
     }
 
@@ -131,11 +154,20 @@ impl<T: Data> EventStream<T> {
     #[track_caller]
     pub fn union(&self, other: &Self) -> Self {
         let stampers = [&self.stampers[..], &other.stampers].concat();
-        Self { stampers, disorder: self.disorder.max(other.disorder), ..self.with(self.timed.union(&other.timed)) }
+        Self {
+            stampers,
+            disorder: self.disorder.max(other.disorder),
+            ..self.with(self.timed.union(&other.timed))
+        }
     }
 
     fn with<U>(&self, timed: DStream<(Time, U)>) -> EventStream<U> {
-        EventStream { timed, stampers: self.stampers.clone(), disorder: self.disorder, max_ahead: self.max_ahead.clone() }
+        EventStream {
+            timed,
+            stampers: self.stampers.clone(),
+            disorder: self.disorder,
+            max_ahead: self.max_ahead.clone(),
+        }
     }
 }
 

@@ -20,7 +20,8 @@ struct Sessions<K, C, F> {
     state: Keyed<K, Open<C>>,
 }
 
-impl<K: Key, V, C: Storable, Create, Add, Merge> Operator<(K, (Time, V))> for Sessions<K, C, Combiner<Create, Add, Merge>>
+impl<K: Key, V, C: Storable, Create, Add, Merge> Operator<(K, (Time, V))>
+    for Sessions<K, C, Combiner<Create, Add, Merge>>
 where
     Create: FnMut(V) -> C + 'static,
     Add: FnMut(C, V) -> C + 'static,
@@ -28,16 +29,26 @@ where
 {
     type Out = (Span, K, C);
 
-    fn push(&mut self, _: &Context, _: &Origin, chunk: &mut Vec<(K, (Time, V))>, _: &mut Port<Self::Out>) -> Flow {
+    fn push(
+        &mut self,
+        _: &Context,
+        _: &Origin,
+        chunk: &mut Vec<(K, (Time, V))>,
+        _: &mut Port<Self::Out>,
+    ) -> Flow {
         let Combiner { create, add, merge } = &mut self.functions;
         for (key, (time, value)) in chunk.drain(..) {
             self.state.update(key, |_, cell| {
-                let (open, mut span) = (cell.value.get_or_insert_default(), Span { start: time, end: time + self.gap });
+                let (open, mut span) = (
+                    cell.value.get_or_insert_default(),
+                    Span { start: time, end: time + self.gap },
+                );
                 let first = open.partition_point(|(other, _)| other.end < span.start);
                 let mut joined = None;
                 while open.get(first).is_some_and(|(other, _)| other.start <= time + self.gap) {
                     let (other, so_far) = open.remove(first);
-                    span = Span { start: span.start.min(other.start), end: span.end.max(other.end) };
+                    span =
+                        Span { start: span.start.min(other.start), end: span.end.max(other.end) };
                     joined = joined.into_iter().chain([so_far]).reduce(&mut *merge);
                 }
                 let total = match joined {
@@ -56,7 +67,8 @@ where
         self.state.expire(watermark, |key, cell| {
             let mut open = cell.value.take().unwrap_or_default();
             let ended = open.partition_point(|(span, _)| span.end < watermark);
-            open.drain(..ended).try_for_each(|(span, total)| out.give(&origin, (span, key.clone(), total)))?;
+            open.drain(..ended)
+                .try_for_each(|(span, total)| out.give(&origin, (span, key.clone(), total)))?;
             if let Some((next, _)) = open.first() {
                 (cell.stamp, cell.value) = (next.end, Some(open));
             }
@@ -96,7 +108,8 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
         Merge: FnMut(C, C) -> C + Clone + Send + 'static,
     {
         let (kind, gated) = ("event_sessions", self.gate(|watermark| watermark));
-        let (spec, watermark) = (Spec::new(kind).stored(format!("sessions with a gap of {gap:?}")), gated.watermark);
+        let (spec, watermark) =
+            (Spec::new(kind).stored(format!("sessions with a gap of {gap:?}")), gated.watermark);
         let results = gated.by_key().unary(spec, move |assembly| Sessions {
             gap,
             watermark,

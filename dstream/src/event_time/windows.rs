@@ -81,19 +81,33 @@ struct Windows<K, C, Merge> {
     changes: Changes,
 }
 
-fn merge_into<K: Key, C>(table: &mut HashMap<K, Option<C>>, key: K, value: C, merge: impl FnMut(C, C) -> C) -> &Option<C> {
+fn merge_into<K: Key, C>(
+    table: &mut HashMap<K, Option<C>>,
+    key: K,
+    value: C,
+    merge: impl FnMut(C, C) -> C,
+) -> &Option<C> {
     let slot = table.entry(key).or_default();
     *slot = slot.take().into_iter().chain([value]).reduce(merge);
     slot
 }
 
-impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C + 'static> Operator<((Time, K), C)> for Windows<K, C, Merge> {
+impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C + 'static> Operator<((Time, K), C)>
+    for Windows<K, C, Merge>
+{
     type Out = (Span, K, C);
 
-    fn push(&mut self, cx: &Context, _: &Origin, chunk: &mut Vec<((Time, K), C)>, _: &mut Port<Self::Out>) -> Flow {
+    fn push(
+        &mut self,
+        cx: &Context,
+        _: &Origin,
+        chunk: &mut Vec<((Time, K), C)>,
+        _: &mut Port<Self::Out>,
+    ) -> Flow {
         for ((pane, key), partial) in chunk.drain(..) {
             let stored_key = cx.settings.durable.then(|| (pane, key.clone()));
-            let merged = merge_into(self.panes.entry(pane).or_default(), key, partial, &mut self.merge);
+            let merged =
+                merge_into(self.panes.entry(pane).or_default(), key, partial, &mut self.merge);
             if let (Some(key), Some(merged)) = (stored_key, merged) {
                 self.changes.put(&key, merged)?;
             }
@@ -108,18 +122,25 @@ impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C + 'static> Operator<((Time, K)
             if end > watermark {
                 break;
             }
-            let (span, mut totals) = (Span { start: end - self.grid.length, end }, HashMap::default());
+            let (span, mut totals) =
+                (Span { start: end - self.grid.length, end }, HashMap::default());
             // Panes that no later window has are used up, and the others are copied.
             let kept = self.panes.split_off(&(span.start + self.grid.slide));
             for (start, pane) in std::mem::replace(&mut self.panes, kept) {
-                pane.keys().filter(|_| cx.settings.durable).try_for_each(|key| self.changes.remove(&(start, key)))?;
+                pane.keys()
+                    .filter(|_| cx.settings.durable)
+                    .try_for_each(|key| self.changes.remove(&(start, key)))?;
                 let smaller = std::mem::replace(&mut totals, pane);
-                for (key, value) in smaller.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+                for (key, value) in
+                    smaller.into_iter().filter_map(|(key, value)| Some((key, value?)))
+                {
                     merge_into(&mut totals, key, value, &mut self.merge);
                 }
             }
             for (key, value) in self.panes.range(..end).flat_map(|(_, pane)| pane) {
-                value.iter().for_each(|value| _ = merge_into(&mut totals, key.clone(), value.clone(), &mut self.merge));
+                value.iter().for_each(|value| {
+                    _ = merge_into(&mut totals, key.clone(), value.clone(), &mut self.merge)
+                });
             }
             let results = totals.into_iter().filter_map(|(key, total)| Some((span, key, total?)));
             out.give_all(&Origin::new(end.as_micros().abs_diff(i64::MIN)), results)?;
@@ -130,9 +151,12 @@ impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C + 'static> Operator<((Time, K)
 
     fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
         self.emitted = self.grid.last_closed(self.watermark.get(cx));
-        from.load(|(_, key): &(Time, K)| cx.owns(key), |(pane, key), value| {
-            self.panes.entry(pane).or_default().insert(key, Some(value));
-        })
+        from.load(
+            |(_, key): &(Time, K)| cx.owns(key),
+            |(pane, key), value| {
+                self.panes.entry(pane).or_default().insert(key, Some(value));
+            },
+        )
     }
 
     fn save(&mut self, _: &Context, changes: &mut Changes) -> Flow {
@@ -167,28 +191,39 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
         };
         if !is_valid(grid.length) || !is_valid(grid.slide) || grid.slide > grid.length {
             let Grid { length, slide } = grid;
-            let problem = format!("a window of {length:?} every {slide:?}: both must be positive whole microseconds, and the slide no longer than the window");
+            let problem = format!(
+                "a window of {length:?} every {slide:?}: both must be positive whole microseconds, and the slide no longer than the window"
+            );
             self.timed.graph.refuse(kind, problem);
         }
-        let (gated, pane) = (self.gate(move |watermark| grid.last_closed(watermark)), common_divisor(grid.length, grid.slide));
+        let (gated, pane) = (
+            self.gate(move |watermark| grid.last_closed(watermark)),
+            common_divisor(grid.length, grid.slide),
+        );
         let signature = format!("event windows of {:?} every {:?}", grid.length, grid.slide);
         let watermark = gated.watermark;
-        let results = (gated.timely.map(move |(time, (key, value))| ((time.floor(pane, Time::EPOCH), key), value)))
-            .combine_routed(functions, |router, (_, key), _| router.hash(key))
-            .unary(Spec::new(kind).stored(signature), move |_| Windows {
-                grid,
-                watermark,
-                merge: merge.clone(),
-                panes: BTreeMap::new(),
-                emitted: Time::MIN,
-                changes: Changes::default(),
-            });
+        let results = (gated
+            .timely
+            .map(move |(time, (key, value))| ((time.floor(pane, Time::EPOCH), key), value)))
+        .combine_routed(functions, |router, (_, key), _| router.hash(key))
+        .unary(Spec::new(kind).stored(signature), move |_| Windows {
+            grid,
+            watermark,
+            merge: merge.clone(),
+            panes: BTreeMap::new(),
+            emitted: Time::MIN,
+            changes: Changes::default(),
+        });
         EventResults { results: results.composed(kind, &self.timed), late: gated.late }
     }
 
     /// Reduces each key's values in each window to one. `f` must be associative and commutative.
     #[track_caller]
-    pub fn reduce_by_key(&self, windows: EventWindows, f: impl FnMut(V, V) -> V + Clone + Send + 'static) -> Windowed<K, V, V> {
+    pub fn reduce_by_key(
+        &self,
+        windows: EventWindows,
+        f: impl FnMut(V, V) -> V + Clone + Send + 'static,
+    ) -> Windowed<K, V, V> {
         self.combine_by_key(windows, |first| first, f.clone(), f)
     }
 

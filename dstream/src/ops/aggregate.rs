@@ -40,7 +40,11 @@ impl<T: Data> DStream<T> {
     /// The number of records in each batch, also when it is 0.
     #[track_caller]
     pub fn count(&self) -> DStream<u64> {
-        self.aggregate("count", |count, chunk| *count += chunk.len() as u64, |counts: Vec<u64>| [counts.iter().sum()])
+        self.aggregate(
+            "count",
+            |count, chunk| *count += chunk.len() as u64,
+            |counts: Vec<u64>| [counts.iter().sum()],
+        )
     }
 
     /// Reduces each batch to one record, or to none if it is empty. `f` must be associative and
@@ -53,7 +57,9 @@ impl<T: Data> DStream<T> {
         let mut merge = f.clone();
         self.aggregate(
             "reduce",
-            move |so_far: &mut Option<T>, chunk| *so_far = so_far.take().into_iter().chain(chunk.drain(..)).reduce(&mut f),
+            move |so_far: &mut Option<T>, chunk| {
+                *so_far = so_far.take().into_iter().chain(chunk.drain(..)).reduce(&mut f)
+            },
             move |parts| parts.into_iter().flatten().reduce(&mut merge),
         )
     }
@@ -70,17 +76,26 @@ impl<T: Data> DStream<T> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn top_k<S: Ord>(&self, k: usize, mut score: impl FnMut(&T) -> S + Clone + Send + 'static) -> Self
+    pub fn top_k<S: Ord>(
+        &self,
+        k: usize,
+        mut score: impl FnMut(&T) -> S + Clone + Send + 'static,
+    ) -> Self
     where
         T: Storable + Ord,
     {
-        self.top_k_by(k, move |a, b| score(a).cmp(&score(b)).then_with(|| b.cmp(a))).composed("top_k", self)
+        self.top_k_by(k, move |a, b| score(a).cmp(&score(b)).then_with(|| b.cmp(a)))
+            .composed("top_k", self)
     }
 
     /// The `k` greatest records of each batch by `compare`, greatest first. Which of several equal
     /// records are chosen is not fixed.
     #[track_caller]
-    pub fn top_k_by(&self, k: usize, mut compare: impl FnMut(&T, &T) -> Ordering + Clone + Send + 'static) -> Self
+    pub fn top_k_by(
+        &self,
+        k: usize,
+        mut compare: impl FnMut(&T, &T) -> Ordering + Clone + Send + 'static,
+    ) -> Self
     where
         T: Storable,
     {

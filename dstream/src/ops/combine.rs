@@ -25,7 +25,14 @@ struct Table<K, C> {
 
 impl<K: Key, C> Table<K, C> {
     #[inline(always)]
-    fn fold<V>(&mut self, router: &Router, hash: u64, (key, value): (K, V), create: impl FnOnce(V) -> C, add: impl FnOnce(C, V) -> C) {
+    fn fold<V>(
+        &mut self,
+        router: &Router,
+        hash: u64,
+        (key, value): (K, V),
+        create: impl FnOnce(V) -> C,
+        add: impl FnOnce(C, V) -> C,
+    ) {
         match self.entries.find_mut(hash, |(other, _)| *other == key) {
             Some((_, slot)) => *slot = slot.take().map(|so_far| add(so_far, value)),
             None => self.insert(router, hash, key, create(value)),
@@ -66,7 +73,8 @@ struct Combine<K, C, F, R> {
     is_local: bool,
 }
 
-impl<K, V, C, Create, Add, Merge, R> Operator<(K, V)> for Combine<K, C, Combiner<Create, Add, Merge>, R>
+impl<K, V, C, Create, Add, Merge, R> Operator<(K, V)>
+    for Combine<K, C, Combiner<Create, Add, Merge>, R>
 where
     K: Key,
     C: Storable,
@@ -77,8 +85,15 @@ where
 {
     type Out = (K, C);
 
-    fn push(&mut self, cx: &Context, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, C)>) -> Flow {
-        let keys = |tables: &[Table<K, C>]| tables.iter().map(|table| table.entries.len()).sum::<usize>();
+    fn push(
+        &mut self,
+        cx: &Context,
+        _: &Origin,
+        chunk: &mut Vec<(K, V)>,
+        _: &mut Port<(K, C)>,
+    ) -> Flow {
+        let keys =
+            |tables: &[Table<K, C>]| tables.iter().map(|table| table.entries.len()).sum::<usize>();
         let (router, tables) = (cx.router.clone(), self.tables.as_mut_slice());
         let before = keys(tables);
         let Combiner { create, add, .. } = &mut self.functions;
@@ -94,7 +109,9 @@ where
     fn close(&mut self, cx: &Context, out: &mut Port<(K, C)>) -> Flow {
         let (router, me) = (cx.router.clone(), cx.index());
         if !self.is_local {
-            for (owner, table) in self.tables.iter_mut().enumerate().filter(|(owner, _)| *owner != me) {
+            for (owner, table) in
+                self.tables.iter_mut().enumerate().filter(|(owner, _)| *owner != me)
+            {
                 let pairs: Vec<_> = table.drain().collect();
                 if !pairs.is_empty() {
                     cx.send(self.node, owner, pairs)?;
@@ -105,7 +122,13 @@ where
                 // They come in table order, which would pile up in a table that grew on the way.
                 own.entries.reserve(pairs.len(), |(key, _)| router.hash(key));
                 for pair in pairs {
-                    own.fold(&router, router.hash(&pair.0), pair, |first| first, &mut self.functions.merge);
+                    own.fold(
+                        &router,
+                        router.hash(&pair.0),
+                        pair,
+                        |first| first,
+                        &mut self.functions.merge,
+                    );
                 }
             }
         }
@@ -178,6 +201,9 @@ impl<T: Key> DStream<T> {
     /// One copy of each record of each batch.
     #[track_caller]
     pub fn distinct(&self) -> Self {
-        self.map(|record| (record, ())).reduce_by_key(|(), ()| ()).map(|(record, ())| record).composed("distinct", self)
+        self.map(|record| (record, ()))
+            .reduce_by_key(|(), ()| ())
+            .map(|(record, ())| record)
+            .composed("distinct", self)
     }
 }

@@ -3,29 +3,37 @@
 use std::fmt::{Debug, Write as _};
 use std::io::{self, Write as _};
 
-use crate::runtime::Held;
-use crate::{Batch, BoxError, DStream, Data, Delivery, Origin, Output, Sink, SinkContext, SinkWriter, Storable};
+use crate::runtime::Runs;
+use crate::{
+    Batch, BoxError, DStream, Data, Delivery, Origin, Output, Sink, SinkContext, SinkWriter,
+    Storable,
+};
 
 struct ForeachBatch<F>(F);
 
-impl<T: Storable, F: FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Send + 'static> Sink<T> for ForeachBatch<F> {
-    type Part = Held<T>;
+impl<T: Storable, F: FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Send + 'static> Sink<T>
+    for ForeachBatch<F>
+{
+    type Part = Runs<T>;
     const DELIVERY: Delivery = Delivery::InTurn;
 
     fn kind(&self) -> &'static str {
         "foreach_batch"
     }
 
-    fn writer(&mut self, _: SinkContext) -> Result<impl SinkWriter<T, Held<T>> + use<T, F>, BoxError> {
-        Ok(Held::default())
+    fn writer(
+        &mut self,
+        _: SinkContext,
+    ) -> Result<impl SinkWriter<T, Runs<T>> + use<T, F>, BoxError> {
+        Ok(Runs::default())
     }
 
-    fn commit(&mut self, batch: Batch, parts: Vec<Held<T>>) -> Result<(), BoxError> {
-        (self.0)(batch, Held::merge(parts).into_records())
+    fn commit(&mut self, batch: Batch, parts: Vec<Runs<T>>) -> Result<(), BoxError> {
+        (self.0)(batch, Runs::merge(parts).into_records())
     }
 }
 
-impl<T: 'static> SinkWriter<T, Self> for Held<T> {
+impl<T: 'static> SinkWriter<T, Self> for Runs<T> {
     fn write(&mut self, origin: &Origin, records: &mut Vec<T>) -> Result<(), BoxError> {
         self.0.push((origin.clone(), std::mem::take(records)));
         Ok(())
@@ -44,7 +52,7 @@ struct ForeachPartition<Init, F> {
 struct PartitionWriter<T, C, F> {
     connection: C,
     f: F,
-    records: Held<T>,
+    records: Runs<T>,
 }
 
 impl<T: Data, C: 'static, Init, F> Sink<T> for ForeachPartition<Init, F>
@@ -59,8 +67,15 @@ where
         "foreach_partition"
     }
 
-    fn writer(&mut self, context: SinkContext) -> Result<impl SinkWriter<T, ()> + use<T, C, Init, F>, BoxError> {
-        Ok(PartitionWriter { connection: (self.init)(context.worker)?, f: self.f.clone(), records: Held::default() })
+    fn writer(
+        &mut self,
+        context: SinkContext,
+    ) -> Result<impl SinkWriter<T, ()> + use<T, C, Init, F>, BoxError> {
+        Ok(PartitionWriter {
+            connection: (self.init)(context.worker)?,
+            f: self.f.clone(),
+            records: Runs::default(),
+        })
     }
 
     fn commit(&mut self, _: Batch, _: Vec<()>) -> Result<(), BoxError> {
@@ -102,7 +117,10 @@ impl<T: Debug> Sink<T> for Print {
         "print"
     }
 
-    fn writer(&mut self, _: SinkContext) -> Result<impl SinkWriter<T, Vec<(Origin, String)>> + use<T>, BoxError> {
+    fn writer(
+        &mut self,
+        _: SinkContext,
+    ) -> Result<impl SinkWriter<T, Vec<(Origin, String)>> + use<T>, BoxError> {
         Ok(Self { shown: self.shown, first: Vec::new() })
     }
 
@@ -115,7 +133,9 @@ impl<T: Debug> Sink<T> for Print {
             writeln!(text, "{}", if index < self.shown { record } else { "..." })?;
         }
         let written = writeln!(io::stdout().lock(), "{text}");
-        Ok(written.map_err(|error| io::Error::new(error.kind(), format!("cannot write to standard output: {error}")))?)
+        Ok(written.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))
+        })?)
     }
 }
 
@@ -157,7 +177,10 @@ impl<T: Data> DStream<T> {
     /// Calls `f` in one place with each whole batch, in input order, even if it is empty. An error
     /// stops the job, and the batch is not committed.
     #[track_caller]
-    pub fn foreach_batch(&self, f: impl FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Send + 'static) -> Output
+    pub fn foreach_batch(
+        &self,
+        f: impl FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Send + 'static,
+    ) -> Output
     where
         T: Storable,
     {
@@ -166,7 +189,10 @@ impl<T: Data> DStream<T> {
 
     /// Calls `f` on each worker, in parallel, with its share of each batch, even if it is empty.
     #[track_caller]
-    pub fn foreach_partition(&self, mut f: impl FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Clone + Send + 'static) -> Output {
+    pub fn foreach_partition(
+        &self,
+        mut f: impl FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Clone + Send + 'static,
+    ) -> Output {
         self.foreach_partition_with(|_| Ok(()), move |(), batch, records| f(batch, records))
     }
 

@@ -34,8 +34,16 @@ struct Group<K, G, F> {
 impl<K: Key, V, G: Data + Default, F: Fn(V, &mut G) + 'static> Operator<(K, V)> for Group<K, G, F> {
     type Out = (K, G);
 
-    fn push(&mut self, _: &Context, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, G)>) -> Flow {
-        chunk.drain(..).for_each(|(key, value)| (self.add)(value, self.groups.entry(key).or_default()));
+    fn push(
+        &mut self,
+        _: &Context,
+        _: &Origin,
+        chunk: &mut Vec<(K, V)>,
+        _: &mut Port<(K, G)>,
+    ) -> Flow {
+        chunk
+            .drain(..)
+            .for_each(|(key, value)| (self.add)(value, self.groups.entry(key).or_default()));
         Ok(())
     }
 
@@ -60,8 +68,16 @@ where
 {
     type Out = (K, P);
 
-    fn push(&mut self, _: &Context, origin: &Origin, chunk: &mut Vec<(K, Side<V, W>)>, out: &mut Port<(K, P)>) -> Flow {
-        let mut give = |key, left, right| (self.pair)(left, right).map_or(Ok(()), |pair| out.give(origin, (key, pair)));
+    fn push(
+        &mut self,
+        _: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<(K, Side<V, W>)>,
+        out: &mut Port<(K, P)>,
+    ) -> Flow {
+        let mut give = |key, left, right| {
+            (self.pair)(left, right).map_or(Ok(()), |pair| out.give(origin, (key, pair)))
+        };
         for (key, side) in chunk.drain(..) {
             let left = match side {
                 Side::Left(left) => left,
@@ -84,9 +100,12 @@ where
 
     fn close(&mut self, _: &Context, out: &mut Port<(K, P)>) -> Flow {
         let (keys, pair) = (self.right.len(), &self.pair);
-        let unmatched = self.right.drain().filter(|(_, (_, matched))| !matched).map(|(key, (values, _))| {
-            values.into_iter().filter_map(move |right| Some((key.clone(), pair(None, Some(right))?)))
-        });
+        let unmatched =
+            self.right.drain().filter(|(_, (_, matched))| !matched).map(|(key, (values, _))| {
+                values
+                    .into_iter()
+                    .filter_map(move |right| Some((key.clone(), pair(None, Some(right))?)))
+            });
         out.give_nested(&Origin::new(u64::MAX), unmatched)?;
         self.right.shrink_to(4 * keys);
         Ok(())
@@ -132,20 +151,29 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn left_outer_join<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (V, Option<W>))> {
+    pub fn left_outer_join<W: Storable>(
+        &self,
+        other: &DStream<(K, W)>,
+    ) -> DStream<(K, (V, Option<W>))> {
         self.join_as("left_outer_join", other, |left, right| Some((left?, right)))
     }
 
     /// Like [`join`](Self::join), and keeps the other stream's values that have no match.
     #[track_caller]
-    pub fn right_outer_join<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (Option<V>, W))> {
+    pub fn right_outer_join<W: Storable>(
+        &self,
+        other: &DStream<(K, W)>,
+    ) -> DStream<(K, (Option<V>, W))> {
         self.join_as("right_outer_join", other, |left, right| Some((left, right?)))
     }
 
     /// Like [`join`](Self::join), and keeps either stream's values that have no match.
     #[track_caller]
     #[allow(clippy::type_complexity, reason = "it is Spark's type")]
-    pub fn full_outer_join<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (Option<V>, Option<W>))> {
+    pub fn full_outer_join<W: Storable>(
+        &self,
+        other: &DStream<(K, W)>,
+    ) -> DStream<(K, (Option<V>, Option<W>))> {
         self.join_as("full_outer_join", other, |left, right| Some((left, right)))
     }
 
@@ -161,8 +189,13 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
     }
 
     #[track_caller]
-    fn group<G: Data + Default>(&self, add: impl Fn(V, &mut G) + Copy + Send + 'static) -> DStream<(K, G)> {
-        self.by_key().unary(Spec::new("group"), move |_| Group { groups: HashMap::default(), add }).partitioned(true)
+    fn group<G: Data + Default>(
+        &self,
+        add: impl Fn(V, &mut G) + Copy + Send + 'static,
+    ) -> DStream<(K, G)> {
+        self.by_key()
+            .unary(Spec::new("group"), move |_| Group { groups: HashMap::default(), add })
+            .partitioned(true)
     }
 
     /// `pair` gives `None` for a value without a match that the join leaves out.
@@ -173,7 +206,12 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         other: &DStream<(K, W)>,
         pair: impl Fn(Option<V>, Option<W>) -> Option<P> + Copy + Send + 'static,
     ) -> DStream<(K, P)> {
-        let join = move |_: &mut crate::runtime::Assembly<'_>| Join { right: HashMap::default(), pair };
-        self.beside(other).by_key().unary(Spec::new(kind), join).composed(kind, self).partitioned(true)
+        let join =
+            move |_: &mut crate::runtime::Assembly<'_>| Join { right: HashMap::default(), pair };
+        self.beside(other)
+            .by_key()
+            .unary(Spec::new(kind), join)
+            .composed(kind, self)
+            .partitioned(true)
     }
 }

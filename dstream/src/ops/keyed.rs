@@ -45,7 +45,9 @@ impl<K: Key> Books<K> {
     /// Notes a change to an entry that stays.
     #[inline]
     fn note<S>(&mut self, entry: &mut Entry<K, S>) {
-        if let Some(unsaved) = &mut self.unsaved && !std::mem::replace(&mut entry.is_unsaved, true) {
+        if let Some(unsaved) = &mut self.unsaved
+            && !std::mem::replace(&mut entry.is_unsaved, true)
+        {
             unsaved.push(entry.key.clone());
         }
         self.arm(entry);
@@ -53,7 +55,9 @@ impl<K: Key> Books<K> {
 
     #[inline]
     fn arm<S>(&mut self, entry: &mut Entry<K, S>) {
-        if let Some(grain) = self.grain && entry.cell.stamp < entry.alarm {
+        if let Some(grain) = self.grain
+            && entry.cell.stamp < entry.alarm
+        {
             entry.alarm = entry.cell.stamp.floor(grain, Time::EPOCH);
             self.alarms.entry(entry.alarm).or_default().push(entry.key.clone());
         }
@@ -65,13 +69,17 @@ impl<K: Key> Books<K> {
             return self.note(found.get_mut());
         }
         let (entry, _) = found.remove();
-        self.unsaved.iter_mut().filter(|_| !entry.is_unsaved).for_each(|unsaved| unsaved.push(entry.key.clone()));
+        self.unsaved
+            .iter_mut()
+            .filter(|_| !entry.is_unsaved)
+            .for_each(|unsaved| unsaved.push(entry.key.clone()));
     }
 }
 
 impl<K: Key, S: Storable> Keyed<K, S> {
     pub(crate) fn new(cx: &Context, grain: Option<Duration>) -> Self {
-        let books = Books { grain, alarms: BTreeMap::new(), unsaved: cx.settings.durable.then(Vec::new) };
+        let books =
+            Books { grain, alarms: BTreeMap::new(), unsaved: cx.settings.durable.then(Vec::new) };
         Self { router: cx.router.clone(), entries: HashTable::new(), books }
     }
 
@@ -94,12 +102,18 @@ impl<K: Key, S: Storable> Keyed<K, S> {
     }
 
     /// Calls `change` for each key that is stamped before `limit`.
-    pub(crate) fn expire(&mut self, limit: Time, mut change: impl FnMut(&K, &mut Cell<S>) -> Flow) -> Flow {
+    pub(crate) fn expire(
+        &mut self,
+        limit: Time,
+        mut change: impl FnMut(&K, &mut Cell<S>) -> Flow,
+    ) -> Flow {
         let later = self.books.alarms.split_off(&limit);
         for (alarm, keys) in std::mem::replace(&mut self.books.alarms, later) {
             for key in keys {
                 let same = |entry: &Entry<K, S>| entry.key == key && entry.alarm == alarm;
-                let Ok(mut found) = self.entries.find_entry(self.router.hash(&key), same) else { continue };
+                let Ok(mut found) = self.entries.find_entry(self.router.hash(&key), same) else {
+                    continue;
+                };
                 let entry = found.get_mut();
                 entry.alarm = Time::MAX;
                 if entry.cell.stamp < limit {
@@ -138,10 +152,20 @@ impl<K: Key, S: Storable> Keyed<K, S> {
     }
 
     pub(crate) fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
-        from.load(|key| cx.owns(key), |key: K, (stamp, value): (Time, S)| {
-            let mut entry = Entry { key, cell: Cell { value: Some(value), stamp }, alarm: Time::MAX, is_unsaved: false };
-            self.books.arm(&mut entry);
-            self.entries.insert_unique(self.router.hash(&entry.key), entry, |entry| self.router.hash(&entry.key));
-        })
+        from.load(
+            |key| cx.owns(key),
+            |key: K, (stamp, value): (Time, S)| {
+                let mut entry = Entry {
+                    key,
+                    cell: Cell { value: Some(value), stamp },
+                    alarm: Time::MAX,
+                    is_unsaved: false,
+                };
+                self.books.arm(&mut entry);
+                self.entries.insert_unique(self.router.hash(&entry.key), entry, |entry| {
+                    self.router.hash(&entry.key)
+                });
+            },
+        )
     }
 }

@@ -36,12 +36,19 @@ impl<K: Hash + Eq, V> LookupTable<K, V> {
     /// A batch sees one version throughout: `load` runs as a batch closes, which it delays. If the
     /// first load fails, so does the start. If a later one does, the last good table stays, and a
     /// [`Notice`](crate::Notice) says so.
-    pub fn reloading<I>(every: Duration, mut load: impl FnMut() -> Result<I, BoxError> + Send + 'static) -> Self
+    pub fn reloading<I>(
+        every: Duration,
+        mut load: impl FnMut() -> Result<I, BoxError> + Send + 'static,
+    ) -> Self
     where
         I: IntoIterator<Item = (K, V)>,
     {
         let load: Loader<K, V> = Box::new(move || Ok(load()?.into_iter().collect()));
-        Self(Arc::new(Mutex::new(Shared { current: None, reload: Some((every, load)), tried: Time::MIN })))
+        Self(Arc::new(Mutex::new(Shared {
+            current: None,
+            reload: Some((every, load)),
+            tried: Time::MIN,
+        })))
     }
 }
 
@@ -61,12 +68,18 @@ impl<K, W> Lookup<K, W> {
     /// The first worker to come here for `time` does the loading for all.
     fn refresh(&mut self, cx: &Context, time: Time) -> Flow {
         let Shared { current, reload, tried } = &mut *self.table.0.lock();
-        if let Some((every, load)) = reload && (current.is_none() || time > *tried && time >= *tried + *every) {
+        if let Some((every, load)) = reload
+            && (current.is_none() || time > *tried && time >= *tried + *every)
+        {
             *tried = time;
             match load() {
                 Ok(rows) => *current = Some(Arc::new(rows)),
                 Err(error) if current.is_none() => return Err(error),
-                Err(error) => cx.notify(self.node, NoticeKind::ReloadFailed, format_args!("keeping the last good table: {error}"))?,
+                Err(error) => cx.notify(
+                    self.node,
+                    NoticeKind::ReloadFailed,
+                    format_args!("keeping the last good table: {error}"),
+                )?,
             }
         }
         self.rows = current.clone().unwrap_or_default();
@@ -77,11 +90,20 @@ impl<K, W> Lookup<K, W> {
 impl<K: Data + Hash + Eq, V: Data, W: Data> Operator<(K, V)> for Lookup<K, W> {
     type Out = (K, (V, Option<W>));
 
-    fn push(&mut self, _: &Context, origin: &Origin, chunk: &mut Vec<(K, V)>, out: &mut Port<Self::Out>) -> Flow {
-        out.give_few(origin, chunk.drain(..).map(|(key, value)| {
-            let found = self.rows.get(&key).cloned();
-            (key, (value, found))
-        }))
+    fn push(
+        &mut self,
+        _: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<(K, V)>,
+        out: &mut Port<Self::Out>,
+    ) -> Flow {
+        out.give_few(
+            origin,
+            chunk.drain(..).map(|(key, value)| {
+                let found = self.rows.get(&key).cloned();
+                (key, (value, found))
+            }),
+        )
     }
 
     fn close(&mut self, cx: &Context, _: &mut Port<Self::Out>) -> Flow {
@@ -104,9 +126,16 @@ impl<K: Data + Hash + Eq + Sync, V: Data> DStream<(K, V)> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn lookup<W: Data + Sync>(&self, table: &LookupTable<K, W>) -> DStream<(K, (V, Option<W>))> {
+    pub fn lookup<W: Data + Sync>(
+        &self,
+        table: &LookupTable<K, W>,
+    ) -> DStream<(K, (V, Option<W>))> {
         let table = table.clone();
-        self.unary(Spec::new("lookup"), move |assembly| Lookup { node: assembly.node, table: table.clone(), rows: Arc::default() })
-            .partitioned(self.partitioned)
+        self.unary(Spec::new("lookup"), move |assembly| Lookup {
+            node: assembly.node,
+            table: table.clone(),
+            rows: Arc::default(),
+        })
+        .partitioned(self.partitioned)
     }
 }

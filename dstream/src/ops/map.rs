@@ -10,7 +10,9 @@ impl<T: Data> DStream<T> {
     /// Applies `f` to each record.
     #[track_caller]
     pub fn map<U: Data>(&self, mut f: impl FnMut(T) -> U + Clone + Send + 'static) -> DStream<U> {
-        self.each_chunk("map", move |origin, chunk, out| out.give_few(origin, chunk.drain(..).map(&mut f)))
+        self.each_chunk("map", move |origin, chunk, out| {
+            out.give_few(origin, chunk.drain(..).map(&mut f))
+        })
     }
 
     /// Replaces each record with any number of others.
@@ -22,11 +24,16 @@ impl<T: Data> DStream<T> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn flat_map<I>(&self, mut f: impl FnMut(T) -> I + Clone + Send + 'static) -> DStream<I::Item>
+    pub fn flat_map<I>(
+        &self,
+        mut f: impl FnMut(T) -> I + Clone + Send + 'static,
+    ) -> DStream<I::Item>
     where
         I: IntoIterator<Item: Data>,
     {
-        self.each_chunk("flat_map", move |origin, chunk, out| out.give_nested(origin, chunk.drain(..).map(&mut f)))
+        self.each_chunk("flat_map", move |origin, chunk, out| {
+            out.give_nested(origin, chunk.drain(..).map(&mut f))
+        })
     }
 
     /// Keeps the records for which `keep` is true.
@@ -41,8 +48,13 @@ impl<T: Data> DStream<T> {
 
     /// Applies `f` to each record, and keeps the results that are `Some`.
     #[track_caller]
-    pub fn filter_map<U: Data>(&self, mut f: impl FnMut(T) -> Option<U> + Clone + Send + 'static) -> DStream<U> {
-        self.each_chunk("filter_map", move |origin, chunk, out| out.give_few(origin, chunk.drain(..).filter_map(&mut f)))
+    pub fn filter_map<U: Data>(
+        &self,
+        mut f: impl FnMut(T) -> Option<U> + Clone + Send + 'static,
+    ) -> DStream<U> {
+        self.each_chunk("filter_map", move |origin, chunk, out| {
+            out.give_few(origin, chunk.drain(..).filter_map(&mut f))
+        })
     }
 
     /// Calls `f` on each record that passes. It is no output, so the stream must still reach one.
@@ -67,7 +79,10 @@ impl<T: Data> DStream<T> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn try_map<U: Data>(&self, f: impl FnMut(&T) -> Result<U, BoxError> + Clone + Send + 'static) -> DStream<U>
+    pub fn try_map<U: Data>(
+        &self,
+        f: impl FnMut(&T) -> Result<U, BoxError> + Clone + Send + 'static,
+    ) -> DStream<U>
     where
         T: Debug,
     {
@@ -78,7 +93,9 @@ impl<T: Data> DStream<T> {
                 for (number, record) in (first..).zip(&*chunk) {
                     match f(record) {
                         Ok(mapped) => out.give(origin, mapped)?,
-                        Err(cause) => rejects.reject_record(origin, number, record, cause.to_string())?,
+                        Err(cause) => {
+                            rejects.reject_record(origin, number, record, cause.to_string())?
+                        }
                     }
                 }
                 out.flush(origin)
@@ -88,7 +105,10 @@ impl<T: Data> DStream<T> {
 
     /// Pairs each record with its key.
     #[track_caller]
-    pub fn key_by<K: Data>(&self, mut key: impl FnMut(&T) -> K + Clone + Send + 'static) -> DStream<(K, T)> {
+    pub fn key_by<K: Data>(
+        &self,
+        mut key: impl FnMut(&T) -> K + Clone + Send + 'static,
+    ) -> DStream<(K, T)> {
         self.map(move |record| (key(&record), record)).composed("key_by", self)
     }
 
@@ -102,33 +122,50 @@ impl<T: Data> DStream<T> {
     }
 
     /// Adds a node that holds nothing, and so takes no part in closing a batch.
-    pub(crate) fn each_chunk_with<U, L>(&self, spec: Spec, make: impl Fn(&mut Assembly<'_>) -> L + Send + 'static) -> DStream<U>
+    pub(crate) fn each_chunk_with<U, L>(
+        &self,
+        spec: Spec,
+        make: impl Fn(&mut Assembly<'_>) -> L + Send + 'static,
+    ) -> DStream<U>
     where
         U: Data,
         L: FnMut(&Origin, &mut Vec<T>, &mut Port<U>) -> Flow + 'static,
     {
-        self.child(spec, Parts::new(move |assembly| {
-            let (mut logic, mut out) = (make(assembly), assembly.port(Tap::Main));
-            assembly.consume(0, move |origin, chunk| logic(origin, chunk, &mut out));
-        }))
+        self.child(
+            spec,
+            Parts::new(move |assembly| {
+                let (mut logic, mut out) = (make(assembly), assembly.port(Tap::Main));
+                assembly.consume(0, move |origin, chunk| logic(origin, chunk, &mut out));
+            }),
+        )
     }
 }
 
 impl<K: Data, V: Data> DStream<(K, V)> {
     /// Applies `f` to each value.
     #[track_caller]
-    pub fn map_values<U: Data>(&self, mut f: impl FnMut(V) -> U + Clone + Send + 'static) -> DStream<(K, U)> {
-        self.map(move |(key, value)| (key, f(value))).composed("map_values", self).partitioned(self.partitioned)
+    pub fn map_values<U: Data>(
+        &self,
+        mut f: impl FnMut(V) -> U + Clone + Send + 'static,
+    ) -> DStream<(K, U)> {
+        self.map(move |(key, value)| (key, f(value)))
+            .composed("map_values", self)
+            .partitioned(self.partitioned)
     }
 
     /// Replaces each value with any number of others, under the same key.
     #[track_caller]
-    pub fn flat_map_values<I>(&self, mut f: impl FnMut(V) -> I + Clone + Send + 'static) -> DStream<(K, I::Item)>
+    pub fn flat_map_values<I>(
+        &self,
+        mut f: impl FnMut(V) -> I + Clone + Send + 'static,
+    ) -> DStream<(K, I::Item)>
     where
         I: IntoIterator<Item: Data>,
     {
-        self.flat_map(move |(key, value): (K, V)| f(value).into_iter().map(move |value| (key.clone(), value)))
-            .composed("flat_map_values", self)
-            .partitioned(self.partitioned)
+        self.flat_map(move |(key, value): (K, V)| {
+            f(value).into_iter().map(move |value| (key.clone(), value))
+        })
+        .composed("flat_map_values", self)
+        .partitioned(self.partitioned)
     }
 }

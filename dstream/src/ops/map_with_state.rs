@@ -91,21 +91,38 @@ where
 {
     type Out = U;
 
-    fn push(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<(K, V)>, out: &mut Port<U>) -> Flow {
+    fn push(
+        &mut self,
+        cx: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<(K, V)>,
+        out: &mut Port<U>,
+    ) -> Flow {
         let time = cx.time();
-        out.give_all(origin, chunk.drain(..).filter_map(|(key, value)| {
-            self.state.update(key, |key, cell| {
-                cell.stamp = time;
-                (self.f)(key, Some(value), &mut State { value: &mut cell.value, time, timing_out: false })
-            })
-        }))
+        out.give_all(
+            origin,
+            chunk.drain(..).filter_map(|(key, value)| {
+                self.state.update(key, |key, cell| {
+                    cell.stamp = time;
+                    (self.f)(
+                        key,
+                        Some(value),
+                        &mut State { value: &mut cell.value, time, timing_out: false },
+                    )
+                })
+            }),
+        )
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<U>) -> Flow {
         let (time, last) = (cx.time(), Origin::new(u64::MAX));
         if let Some(timeout) = self.timeout {
             self.state.expire(time - timeout, |key, cell| {
-                let emitted = (self.f)(key, None, &mut State { value: &mut cell.value.take(), time, timing_out: true });
+                let emitted = (self.f)(
+                    key,
+                    None,
+                    &mut State { value: &mut cell.value.take(), time, timing_out: true },
+                );
                 emitted.map_or(Ok(()), |record| out.give(&last, record))
             })?;
             out.flush(&last)?;
@@ -209,7 +226,13 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         let stream = self.by_key().unary(Spec::new(kind).stored(kind), move |assembly| {
             let timeout = shared.lock().timeout;
             let state = Keyed::new(assembly.cx, timeout.map(|_| Duration::from_millis(1)));
-            MapWithState { f: f.clone(), options: shared.clone(), timeout, state, snapshots: assembly.port(Tap::Side) }
+            MapWithState {
+                f: f.clone(),
+                options: shared.clone(),
+                timeout,
+                state,
+                snapshots: assembly.port(Tap::Side),
+            }
         });
         MapWithStateDStream { stream: stream.composed(kind, self), options }
     }

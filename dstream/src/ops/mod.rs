@@ -19,7 +19,7 @@ mod window;
 pub(crate) use combine::Combiner;
 pub(crate) use join::Side;
 pub(crate) use keyed::Keyed;
-pub(crate) use reduce_window::common_divisor;
 pub use lookup::LookupTable;
 pub use map_with_state::{MapWithStateDStream, State};
+pub(crate) use reduce_window::common_divisor;
 pub use update_state::UpdateStateDStream;

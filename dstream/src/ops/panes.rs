@@ -25,7 +25,8 @@ pub(super) struct Panes {
 impl Panes {
     #[track_caller]
     pub(super) fn spec(kind: &'static str, length: Duration, slide: Duration) -> Spec {
-        let signature = format!("{kind} of {} ms every {} ms", length.as_millis(), slide.as_millis());
+        let signature =
+            format!("{kind} of {} ms every {} ms", length.as_millis(), slide.as_millis());
         Spec { window: Some((length, slide)), ..Spec::new(kind).stored(signature) }
     }
 
@@ -56,14 +57,20 @@ impl Panes {
     }
 
     /// The stored entries that are `wanted`, oldest first.
-    pub(super) fn load<C>(&mut self, cx: &Context, mut from: Restore<'_>, wanted: impl Fn(PaneKey) -> bool) -> Result<Vec<(PaneKey, C)>, crate::BoxError>
+    pub(super) fn load<C>(
+        &mut self,
+        cx: &Context,
+        mut from: Restore<'_>,
+        wanted: impl Fn(PaneKey) -> bool,
+    ) -> Result<Vec<(PaneKey, C)>, crate::BoxError>
     where
         C: Serialize + DeserializeOwned,
     {
         let mut entries = Vec::new();
         from.load(|&key| wanted(key), |key, content| entries.push((key, content)))?;
         entries.sort_by_key(|(key, _)| *key);
-        self.stored = entries.iter().map(|(key, _)| *key).filter(|&key| Self::is_mine(cx, key)).collect();
+        self.stored =
+            entries.iter().map(|(key, _)| *key).filter(|&key| Self::is_mine(cx, key)).collect();
         Ok(entries)
     }
 

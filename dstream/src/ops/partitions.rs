@@ -4,11 +4,11 @@ use microbeat_clock::Time;
 
 use super::Side;
 use crate::plan::Spec;
-use crate::runtime::{Context, Flow, Held, Operator, Port};
+use crate::runtime::{Context, Flow, Operator, Port, Runs};
 use crate::{DStream, Data, Origin, Storable};
 
 struct PerPartition<T, F> {
-    held: Held<T>,
+    held: Runs<T>,
     logic: F,
 }
 
@@ -19,13 +19,19 @@ where
 {
     type Out = I::Item;
 
-    fn push(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, _: &mut Port<I::Item>) -> Flow {
+    fn push(
+        &mut self,
+        cx: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<T>,
+        _: &mut Port<I::Item>,
+    ) -> Flow {
         self.held.keep(cx, origin, chunk);
         Ok(())
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<I::Item>) -> Flow {
-        let records = Held::merge([std::mem::take(&mut self.held)]).into_records();
+        let records = Runs::merge([std::mem::take(&mut self.held)]).into_records();
         out.give_all(&Origin::new(cx.index() as u64), (self.logic)(cx, records))
     }
 }
@@ -34,7 +40,10 @@ impl<T: Data> DStream<T> {
     /// Calls `f` once on each worker, in parallel, with that worker's share of the batch, even if
     /// it is empty. The results are ordered by worker, no longer by input.
     #[track_caller]
-    pub fn map_partitions<I>(&self, mut f: impl FnMut(Vec<T>) -> I + Clone + Send + 'static) -> DStream<I::Item>
+    pub fn map_partitions<I>(
+        &self,
+        mut f: impl FnMut(Vec<T>) -> I + Clone + Send + 'static,
+    ) -> DStream<I::Item>
     where
         I: IntoIterator<Item: Data>,
     {
@@ -61,13 +70,18 @@ impl<T: Data> DStream<T> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn transform<I>(&self, mut f: impl FnMut(Time, Vec<T>) -> I + Clone + Send + 'static) -> DStream<I::Item>
+    pub fn transform<I>(
+        &self,
+        mut f: impl FnMut(Time, Vec<T>) -> I + Clone + Send + 'static,
+    ) -> DStream<I::Item>
     where
         T: Storable,
         I: IntoIterator<Item: Data>,
     {
         self.repartition(1)
-            .per_partition("transform", move |cx, batch| (cx.index() == 0).then(|| f(cx.time(), batch)).into_iter().flatten())
+            .per_partition("transform", move |cx, batch| {
+                (cx.index() == 0).then(|| f(cx.time(), batch)).into_iter().flatten()
+            })
             .composed("transform", self)
     }
 
@@ -88,7 +102,10 @@ impl<T: Data> DStream<T> {
             both.into_iter().for_each(|record| record.add_to(&mut sides));
             f(time, sides.0, sides.1)
         };
-        self.map(Side::Left).union(&other.map(Side::Right)).transform(apart).composed("transform_with", self)
+        self.map(Side::Left)
+            .union(&other.map(Side::Right))
+            .transform(apart)
+            .composed("transform_with", self)
     }
 
     #[track_caller]
@@ -97,6 +114,9 @@ impl<T: Data> DStream<T> {
         kind: &'static str,
         logic: impl FnMut(&Context, Vec<T>) -> I + Clone + Send + 'static,
     ) -> DStream<I::Item> {
-        self.unary(Spec::new(kind), move |_| PerPartition { held: Held::default(), logic: logic.clone() })
+        self.unary(Spec::new(kind), move |_| PerPartition {
+            held: Runs::default(),
+            logic: logic.clone(),
+        })
     }
 }

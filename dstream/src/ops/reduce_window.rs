@@ -64,7 +64,9 @@ fn reduce_into<V>(total: &mut Option<V>, value: V, reduce: &mut impl FnMut(V, V)
 impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow<K, V, F, G> {
     fn slot_of(&mut self, router: &Router, key: K) -> SlotId {
         let (hash, slots) = (router.hash(&key), &mut self.slots);
-        if let Some(&id) = self.index.find(hash, |&id| slots[id as usize].key.as_ref() == Some(&key)) {
+        if let Some(&id) =
+            self.index.find(hash, |&id| slots[id as usize].key.as_ref() == Some(&key))
+        {
             return id;
         }
         let id = self.free.pop().unwrap_or_else(|| {
@@ -72,14 +74,18 @@ impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow
             SlotId::try_from(slots.len() - 1).expect("a worker's window has fewer than 2^32 keys")
         });
         slots[id as usize].key = Some(key);
-        self.index.insert_unique(hash, id, |&id| slots[id as usize].key.as_ref().map_or(0, |key| router.hash(key)));
+        self.index.insert_unique(hash, id, |&id| {
+            slots[id as usize].key.as_ref().map_or(0, |key| router.hash(key))
+        });
         id
     }
 
     fn add(&mut self, cx: &Context, time: Time, pairs: impl ExactSizeIterator<Item = (K, V)>) {
         let end = time.ceil(self.pane_length, cx.zero.get());
-        let mut pane = self.queue.pop_back_if(|newest| newest.end == end).unwrap_or_else(|| {
-            Pane { end, slots: Vec::with_capacity(pairs.len()), values: Vec::with_capacity(pairs.len()) }
+        let mut pane = self.queue.pop_back_if(|newest| newest.end == end).unwrap_or_else(|| Pane {
+            end,
+            slots: Vec::with_capacity(pairs.len()),
+            values: Vec::with_capacity(pairs.len()),
         });
         for (key, value) in pairs {
             let id = self.slot_of(&cx.router, key);
@@ -107,7 +113,10 @@ impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow
             }
         }
         for pane in self.queue.range(self.older..) {
-            pane.slots.iter().zip(&pane.values).for_each(|(&id, value)| self.slots[id as usize].newer = value.clone());
+            pane.slots
+                .iter()
+                .zip(&pane.values)
+                .for_each(|(&id, value)| self.slots[id as usize].newer = value.clone());
         }
     }
 
@@ -123,7 +132,13 @@ impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow
                 slot.panes -= 1;
                 match &mut self.inverse {
                     _ if slot.panes == 0 => self.release(&cx.router, id),
-                    Some(inverse) => slot.newer = slot.newer.take().zip(value).map(|(total, leaving)| inverse(total, leaving)),
+                    Some(inverse) => {
+                        slot.newer = slot
+                            .newer
+                            .take()
+                            .zip(value)
+                            .map(|(total, leaving)| inverse(total, leaving))
+                    }
                     None => slot.older = value,
                 }
             }
@@ -134,7 +149,10 @@ impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow
         let slot = &mut self.slots[id as usize];
         (slot.older, slot.newer) = (None, None);
         let key = slot.key.take().expect("a slot in a pane has a key");
-        self.index.find_entry(router.hash(&key), |&other| other == id).expect("every key is in the index").remove();
+        self.index
+            .find_entry(router.hash(&key), |&other| other == id)
+            .expect("every key is in the index")
+            .remove();
         self.free.push(id);
     }
 
@@ -143,7 +161,9 @@ impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow
         if self.free.len() <= 1024 + 3 * self.index.len() {
             return;
         }
-        let count = |next: &mut SlotId, slot: &Slot<K, V>| Some(std::mem::replace(next, *next + SlotId::from(slot.key.is_some())));
+        let count = |next: &mut SlotId, slot: &Slot<K, V>| {
+            Some(std::mem::replace(next, *next + SlotId::from(slot.key.is_some())))
+        };
         let renumbered: Vec<SlotId> = self.slots.iter().scan(0, count).collect();
         let in_panes = self.queue.iter_mut().flat_map(|pane| &mut pane.slots);
         self.index.iter_mut().chain(in_panes).for_each(|id| *id = renumbered[*id as usize]);
@@ -160,7 +180,13 @@ where
 {
     type Out = (K, V);
 
-    fn push(&mut self, _: &Context, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, V)>) -> Flow {
+    fn push(
+        &mut self,
+        _: &Context,
+        _: &Origin,
+        chunk: &mut Vec<(K, V)>,
+        _: &mut Port<(K, V)>,
+    ) -> Flow {
         self.arrived.append(chunk);
         Ok(())
     }
@@ -179,7 +205,12 @@ where
             return Ok(());
         }
         let totals = self.slots.iter().filter_map(|slot| {
-            let total = slot.older.clone().into_iter().chain(slot.newer.clone()).reduce(&mut self.reduce)?;
+            let total = slot
+                .older
+                .clone()
+                .into_iter()
+                .chain(slot.newer.clone())
+                .reduce(&mut self.reduce)?;
             Some((slot.key.clone()?, total))
         });
         out.give_all(&Origin::new(cx.index() as u64), totals)
@@ -203,7 +234,11 @@ where
 }
 
 pub(crate) fn common_divisor(a: Duration, b: Duration) -> Duration {
-    if b.is_zero() { a } else { common_divisor(b, Duration::from_nanos_u128(a.as_nanos() % b.as_nanos())) }
+    if b.is_zero() {
+        a
+    } else {
+        common_divisor(b, Duration::from_nanos_u128(a.as_nanos() % b.as_nanos()))
+    }
 }
 
 impl<K: Key, V: Storable> DStream<(K, V)> {
@@ -222,8 +257,15 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
     /// # }
     /// ```
     #[track_caller]
-    pub fn reduce_by_key_and_window(&self, f: impl FnMut(V, V) -> V + Clone + Send + 'static, length: Duration, slide: Duration) -> Self {
-        self.reduce_by_key(f.clone()).slide(f, None::<fn(V, V) -> V>, length, slide).composed("reduce_by_key_and_window", self)
+    pub fn reduce_by_key_and_window(
+        &self,
+        f: impl FnMut(V, V) -> V + Clone + Send + 'static,
+        length: Duration,
+        slide: Duration,
+    ) -> Self {
+        self.reduce_by_key(f.clone())
+            .slide(f, None::<fn(V, V) -> V>, length, slide)
+            .composed("reduce_by_key_and_window", self)
     }
 
     /// The same answer as [`reduce_by_key_and_window`](Self::reduce_by_key_and_window), with every
@@ -236,7 +278,9 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         length: Duration,
         slide: Duration,
     ) -> Self {
-        self.reduce_by_key(f.clone()).slide(f, Some(inverse), length, slide).composed("reduce_by_key_and_window", self)
+        self.reduce_by_key(f.clone())
+            .slide(f, Some(inverse), length, slide)
+            .composed("reduce_by_key_and_window", self)
     }
 
     #[track_caller]
@@ -267,11 +311,17 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
 impl<T: Data> DStream<T> {
     /// Reduces the [`window`](Self::window) to one record, or to none if it is empty.
     #[track_caller]
-    pub fn reduce_by_window(&self, f: impl FnMut(T, T) -> T + Clone + Send + 'static, length: Duration, slide: Duration) -> Self
+    pub fn reduce_by_window(
+        &self,
+        f: impl FnMut(T, T) -> T + Clone + Send + 'static,
+        length: Duration,
+        slide: Duration,
+    ) -> Self
     where
         T: Storable,
     {
-        let totals = self.reduce(f.clone()).key_by(|_| ()).reduce_by_key_and_window(f, length, slide);
+        let totals =
+            self.reduce(f.clone()).key_by(|_| ()).reduce_by_key_and_window(f, length, slide);
         totals.map(|((), total)| total).composed("reduce_by_window", self)
     }
 
@@ -287,14 +337,19 @@ impl<T: Data> DStream<T> {
     where
         T: Storable,
     {
-        let totals = self.reduce(f.clone()).key_by(|_| ()).reduce_by_key_and_window_with_inverse(f, inverse, length, slide);
+        let totals = self
+            .reduce(f.clone())
+            .key_by(|_| ())
+            .reduce_by_key_and_window_with_inverse(f, inverse, length, slide);
         totals.map(|((), total)| total).composed("reduce_by_window", self)
     }
 
     /// The number of records in the [`window`](Self::window), also when it is 0.
     #[track_caller]
     pub fn count_by_window(&self, length: Duration, slide: Duration) -> DStream<u64> {
-        self.count().reduce_by_window_with_inverse(|a, b| a + b, |a, b| a - b, length, slide).composed("count_by_window", self)
+        self.count()
+            .reduce_by_window_with_inverse(|a, b| a + b, |a, b| a - b, length, slide)
+            .composed("count_by_window", self)
     }
 
     /// Each distinct record in the [`window`](Self::window), and how often it occurs.

@@ -1,7 +1,7 @@
 //! Moves records to other workers, keeping the order of the input.
 
 use crate::plan::{NodeId, Spec};
-use crate::runtime::{Context, Flow, Held, Operator, Port};
+use crate::runtime::{Context, Flow, Operator, Port, Runs};
 use crate::{DStream, Key, Origin, Storable};
 
 /// Records are sent ahead in parcels of this many, so that encoding them need not wait for the seal.
@@ -9,17 +9,24 @@ const PARCEL: usize = 32 * 1024;
 
 /// Decides where records go.
 trait Route<T>: 'static {
-    fn sort(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, outboxes: &mut [Held<T>]);
+    fn sort(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, outboxes: &mut [Runs<T>]);
 }
 
 struct ByKey;
 
 impl<K: Key, V> Route<(K, V)> for ByKey {
-    fn sort(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<(K, V)>, outboxes: &mut [Held<(K, V)>]) {
+    fn sort(
+        &mut self,
+        cx: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<(K, V)>,
+        outboxes: &mut [Runs<(K, V)>],
+    ) {
         match outboxes {
             [only] => only.run(origin).append(chunk),
             _ => {
-                let mut runs: smallvec::SmallVec<[_; 16]> = outboxes.iter_mut().map(|outbox| outbox.run(origin)).collect();
+                let mut runs: smallvec::SmallVec<[_; 16]> =
+                    outboxes.iter_mut().map(|outbox| outbox.run(origin)).collect();
                 let runs = runs.as_mut_slice();
                 chunk.drain(..).for_each(|pair| runs[cx.router.owner(&pair.0)].push(pair));
             }
@@ -34,7 +41,13 @@ struct Evenly {
 }
 
 impl<T> Route<T> for Evenly {
-    fn sort(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, outboxes: &mut [Held<T>]) {
+    fn sort(
+        &mut self,
+        cx: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<T>,
+        outboxes: &mut [Runs<T>],
+    ) {
         let partitions = self.partitions.min(outboxes.len());
         let size = chunk.len().div_ceil(partitions);
         let mut records = chunk.drain(..);
@@ -49,14 +62,19 @@ impl<T> Route<T> for Evenly {
 struct Shuffle<T, R> {
     node: NodeId,
     route: R,
-    outboxes: Vec<Held<T>>,
+    outboxes: Vec<Runs<T>>,
     unsent: usize,
 }
 
 impl<T: Storable, R> Shuffle<T, R> {
     fn send(&mut self, cx: &Context) -> Flow {
         self.unsent = 0;
-        let filled = self.outboxes.iter_mut().map(std::mem::take).enumerate().filter(|(_, outbox)| outbox.len() > 0);
+        let filled = self
+            .outboxes
+            .iter_mut()
+            .map(std::mem::take)
+            .enumerate()
+            .filter(|(_, outbox)| outbox.len() > 0);
         { filled }.try_for_each(|(to, outbox)| cx.send(self.node, to, outbox))
     }
 }
@@ -73,7 +91,7 @@ impl<T: Storable, R: Route<T>> Operator<T> for Shuffle<T, R> {
 
     fn close(&mut self, cx: &Context, out: &mut Port<T>) -> Flow {
         self.send(cx)?;
-        let runs = Held::merge(cx.receive(self.node)?).0;
+        let runs = Runs::merge(cx.receive(self.node)?).0;
         runs.into_iter().try_for_each(|(origin, mut run)| out.forward(&origin, &mut run))
     }
 }
@@ -90,9 +108,13 @@ impl<T: Storable> DStream<T> {
     }
 
     #[track_caller]
-    fn shuffle<R: Route<T>>(&self, kind: &'static str, route: impl Fn() -> R + Send + 'static) -> Self {
+    fn shuffle<R: Route<T>>(
+        &self,
+        kind: &'static str,
+        route: impl Fn() -> R + Send + 'static,
+    ) -> Self {
         self.unary(Spec::new(kind), move |assembly| {
-            let outboxes = vec![Held::default(); assembly.cx.workers()];
+            let outboxes = vec![Runs::default(); assembly.cx.workers()];
             Shuffle { node: assembly.node, route: route(), outboxes, unsent: 0 }
         })
     }
@@ -102,6 +124,10 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
     /// The same pairs, each on the worker that owns its key, after the seal and in input order.
     #[track_caller]
     pub(crate) fn by_key(&self) -> Self {
-        if self.partitioned { self.clone() } else { self.shuffle("shuffle", || ByKey).partitioned(true) }
+        if self.partitioned {
+            self.clone()
+        } else {
+            self.shuffle("shuffle", || ByKey).partitioned(true)
+        }
     }
 }

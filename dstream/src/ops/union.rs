@@ -26,7 +26,9 @@ impl<T: Data> DStream<T> {
         let parts = Parts::new(move |assembly| {
             let out = Rc::new(RefCell::new(assembly.port::<T>(Tap::Main)));
             for (parent, out) in std::iter::repeat_n(out, count).enumerate() {
-                assembly.consume(parent, move |origin, chunk| out.borrow_mut().forward(&origin.under(parent as u64), chunk));
+                assembly.consume(parent, move |origin, chunk| {
+                    out.borrow_mut().forward(&origin.under(parent as u64), chunk)
+                });
             }
         });
         let node = self.graph.add(Spec { parents, ..Spec::new("union") }, parts);

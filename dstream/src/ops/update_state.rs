@@ -31,7 +31,8 @@ struct UpdateState<K, V, S, F> {
 }
 
 fn fingerprint<S: Storable>(state: &S, scratch: &mut Vec<u8>) -> Result<u64, codec::CodecError> {
-    static KEYS: std::sync::LazyLock<std::hash::RandomState> = std::sync::LazyLock::new(Default::default);
+    static KEYS: std::sync::LazyLock<std::hash::RandomState> =
+        std::sync::LazyLock::new(Default::default);
     scratch.clear();
     codec::encode(state, scratch).map(|()| KEYS.hash_one(&*scratch))
 }
@@ -42,8 +43,16 @@ where
 {
     type Out = (K, S);
 
-    fn push(&mut self, _: &Context, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, S)>) -> Flow {
-        chunk.drain(..).for_each(|(key, value)| self.entries.entry(key).or_default().values.push(value));
+    fn push(
+        &mut self,
+        _: &Context,
+        _: &Origin,
+        chunk: &mut Vec<(K, V)>,
+        _: &mut Port<(K, S)>,
+    ) -> Flow {
+        chunk
+            .drain(..)
+            .for_each(|(key, value)| self.entries.entry(key).or_default().values.push(value));
         Ok(())
     }
 
@@ -53,7 +62,9 @@ where
         self.entries.retain(|key, entry| {
             entry.state = (self.f)(key, std::mem::take(&mut entry.values), entry.state.take());
             match &entry.state {
-                Some(state) if flow.is_ok() => flow = out.give(&origin, (key.clone(), state.clone())),
+                Some(state) if flow.is_ok() => {
+                    flow = out.give(&origin, (key.clone(), state.clone()))
+                }
                 None if entry.saved.is_some() => self.removed.push(key.clone()),
                 _ => {}
             }
@@ -68,15 +79,19 @@ where
             self.entries.entry(key).or_default().state = Some(state);
         }
         let mut scratch = Vec::new();
-        from.load(|key| cx.owns(key), |key, state| {
-            let saved = fingerprint(&state, &mut scratch).ok();
-            self.entries.insert(key, Entry { state: Some(state), values: Vec::new(), saved });
-        })
+        from.load(
+            |key| cx.owns(key),
+            |key, state| {
+                let saved = fingerprint(&state, &mut scratch).ok();
+                self.entries.insert(key, Entry { state: Some(state), values: Vec::new(), saved });
+            },
+        )
     }
 
     fn save(&mut self, _: &Context, changes: &mut Changes) -> Flow {
         self.removed.drain(..).try_for_each(|key| changes.remove(&key))?;
-        let (mut scratch, may_have_changed) = (Vec::new(), std::mem::take(&mut self.may_have_changed));
+        let (mut scratch, may_have_changed) =
+            (Vec::new(), std::mem::take(&mut self.may_have_changed));
         for (key, entry) in self.entries.iter_mut().take_while(|_| may_have_changed) {
             let Some(state) = &entry.state else { continue };
             let now = fingerprint(state, &mut scratch)?;

@@ -7,19 +7,19 @@ use microbeat_clock::Time;
 
 use super::panes::Panes;
 use crate::plan::NodeId;
-use crate::runtime::{Context, Flow, Held, Operator, Port, Restore};
+use crate::runtime::{Context, Flow, Operator, Port, Restore, Runs};
 use crate::{Changes, DStream, Key, Origin, Storable};
 
 struct Window<T> {
     node: NodeId,
     panes: Panes,
-    open: Held<T>,
-    batches: VecDeque<(Time, Held<T>)>,
+    open: Runs<T>,
+    batches: VecDeque<(Time, Runs<T>)>,
     records: usize,
 }
 
 impl<T> Window<T> {
-    fn add(&mut self, time: Time, batch: Held<T>) {
+    fn add(&mut self, time: Time, batch: Runs<T>) {
         self.records += batch.len();
         self.batches.push_back((time, batch));
     }
@@ -44,7 +44,9 @@ impl<T: Storable> Operator<T> for Window<T> {
         }
         for (time, batch) in self.batches.iter().filter(|_| cx.is_due(self.node)) {
             let rank = time.as_micros().abs_diff(i64::MIN);
-            batch.0.iter().try_for_each(|(origin, run)| out.give_all(&origin.under(rank), run.iter().cloned()))?;
+            batch.0.iter().try_for_each(|(origin, run)| {
+                out.give_all(&origin.under(rank), run.iter().cloned())
+            })?;
         }
         Ok(())
     }
@@ -83,7 +85,7 @@ impl<T: Storable> DStream<T> {
         self.unary(Panes::spec("window", length, slide), move |assembly| Window {
             node: assembly.node,
             panes: Panes::new(length, slide),
-            open: Held::default(),
+            open: Runs::default(),
             batches: VecDeque::new(),
             records: 0,
         })
@@ -93,7 +95,11 @@ impl<T: Storable> DStream<T> {
 impl<K: Key, V: Storable> DStream<(K, V)> {
     /// Each key in the [`window`](Self::window) with its values, in input order.
     #[track_caller]
-    pub fn group_by_key_and_window(&self, length: Duration, slide: Duration) -> DStream<(K, Vec<V>)> {
+    pub fn group_by_key_and_window(
+        &self,
+        length: Duration,
+        slide: Duration,
+    ) -> DStream<(K, Vec<V>)> {
         self.window(length, slide).group_by_key().composed("group_by_key_and_window", self)
     }
 }

@@ -89,12 +89,20 @@ impl Context {
         self.time().floor(self.plan.specs[node].slide, self.zero.get()) == self.time()
     }
 
-    pub(crate) fn send<T: Serialize + Send + 'static>(&self, node: NodeId, to: usize, value: T) -> Flow {
+    pub(crate) fn send<T: Serialize + Send + 'static>(
+        &self,
+        node: NodeId,
+        to: usize,
+        value: T,
+    ) -> Flow {
         Ok(self.mesh.send(to, Channel::Shuffle(node), value)?)
     }
 
     /// See `Mesh::finish_shuffle`. The wait is not charged to `node`.
-    pub(crate) fn receive<T: DeserializeOwned + 'static>(&self, node: NodeId) -> Result<Vec<T>, BoxError> {
+    pub(crate) fn receive<T: DeserializeOwned + 'static>(
+        &self,
+        node: NodeId,
+    ) -> Result<Vec<T>, BoxError> {
         self.switch(None);
         let received = self.mesh.finish_shuffle(node);
         self.switch(Some(node));
@@ -111,7 +119,12 @@ impl Context {
         self.held.update(|(count, bytes)| (count, bytes + more));
     }
 
-    pub(crate) fn notify(&self, node: NodeId, kind: NoticeKind, message: impl std::fmt::Display) -> Flow {
+    pub(crate) fn notify(
+        &self,
+        node: NodeId,
+        kind: NoticeKind,
+        message: impl std::fmt::Display,
+    ) -> Flow {
         self.reply(Reply::Notice(Notice::logged(&self.plan.specs[node].label(), kind, message)))
     }
 
@@ -125,7 +138,11 @@ impl Context {
 
     /// Runs some of `node`'s code, and charges it the time.
     #[inline]
-    pub(super) fn within<R>(&self, node: NodeId, run: impl FnOnce() -> Result<R, BoxError>) -> Result<R, BoxError> {
+    pub(super) fn within<R>(
+        &self,
+        node: NodeId,
+        run: impl FnOnce() -> Result<R, BoxError>,
+    ) -> Result<R, BoxError> {
         let caller = self.switch(Some(node));
         let result = run()?;
         self.switch(caller);
@@ -133,7 +150,11 @@ impl Context {
     }
 
     /// Like `within`, but turns a failure or a panic into an error that names the node at fault.
-    pub(super) fn guarded<R>(&self, node: NodeId, run: impl FnOnce() -> Result<R, BoxError>) -> Result<R, RunError> {
+    pub(super) fn guarded<R>(
+        &self,
+        node: NodeId,
+        run: impl FnOnce() -> Result<R, BoxError>,
+    ) -> Result<R, RunError> {
         let outcome = catch_unwind(AssertUnwindSafe(|| self.within(node, run)));
         let operator = || self.plan.specs[self.running.take().unwrap_or(node)].label();
         match outcome {
@@ -142,7 +163,9 @@ impl Context {
                 let operator = operator();
                 // Whatever gave up because of an abort is not the cause.
                 self.settings.control.check()?;
-                Err(cause.downcast().map_or_else(|cause| RunError::Failed { operator, cause }, |error| *error))
+                Err(cause
+                    .downcast()
+                    .map_or_else(|cause| RunError::Failed { operator, cause }, |error| *error))
             }
             Err(panic) => {
                 let message = panic_message::panic_message(&panic).to_owned();

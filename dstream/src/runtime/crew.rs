@@ -30,16 +30,23 @@ impl Crew {
     pub(super) fn new(plan: &Plan, settings: Settings, peers: Peers) -> Result<Self, RunError> {
         let (builders, network) = links::connect(peers, &settings).map_err(RunError::engine)?;
         let mut builders = builders.into_iter();
-        let own = builders.next().ok_or_else(|| RunError::engine("there must be at least one worker"))?;
+        let own =
+            builders.next().ok_or_else(|| RunError::engine("there must be at least one worker"))?;
         let spawn = |(index, builder)| {
             let (plan, settings) = (plan.clone(), settings.clone());
             // The first worker of each process reports how the run ended.
             let serve = move || drop(Worker::new(builder, plan, settings).serve());
             thread::Builder::new().name(format!("microbeat-worker-{index}")).spawn(serve)
         };
-        let threads = (1..).zip(builders).map(spawn).collect::<Result<_, _>>().map_err(RunError::engine)?;
+        let threads =
+            (1..).zip(builders).map(spawn).collect::<Result<_, _>>().map_err(RunError::engine)?;
         let first = Worker::new(own, plan.clone(), settings);
-        Ok(Self { cx: first.cx.clone(), first, verdict: None, _others: Others { threads, _network: network } })
+        Ok(Self {
+            cx: first.cx.clone(),
+            first,
+            verdict: None,
+            _others: Others { threads, _network: network },
+        })
     }
 
     /// Obeys one of worker 0's own commands, or else waits for a reply.

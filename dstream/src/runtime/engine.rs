@@ -117,9 +117,11 @@ impl Engine {
     /// Opens the sinks, and returns the latest batch time that any of them holds.
     pub fn open_outputs(&mut self) -> Result<Option<Time>, RunError> {
         let cx = &self.crew.cx;
-        cx.plan.live().try_fold(None, |latest, (node, _)| match &mut cx.plan.parts[node].lock().sink {
-            Some(sink) => Ok(cx.guarded(node, || sink.open(sink_context(cx)))?.max(latest)),
-            None => Ok(latest),
+        cx.plan.live().try_fold(None, |latest, (node, _)| {
+            match &mut cx.plan.parts[node].lock().sink {
+                Some(sink) => Ok(cx.guarded(node, || sink.open(sink_context(cx)))?.max(latest)),
+                None => Ok(latest),
+            }
         })
     }
 
@@ -131,7 +133,8 @@ impl Engine {
         for (node, spec) in cx.plan.live().filter(|(_, spec)| spec.stored.is_some()) {
             let stored = resume.state.remove(&spec.state_name());
             if spec.role == Role::Source {
-                with_source(&cx, node, |source| source.restore(stored.as_ref())).map_err(|error| error.in_state(spec))?;
+                with_source(&cx, node, |source| source.restore(stored.as_ref()))
+                    .map_err(|error| error.in_state(spec))?;
             } else {
                 state.extend(stored.map(|stored| (node, stored)));
             }
@@ -139,7 +142,8 @@ impl Engine {
         let logged = self.intake.tasks(&cx, &resume.logged)?;
         self.intake.swap_recovered(logged);
         let (Resume { zero, previous, .. }, state) = (resume, Arc::new(state));
-        let (_, mut changes) = self.run_everywhere(|| Command::Restore { zero, previous, state: state.clone() })?;
+        let (_, mut changes) =
+            self.run_everywhere(|| Command::Restore { zero, previous, state: state.clone() })?;
         for feed in &self.intake.feeds {
             let context = SourceContext {
                 label: cx.plan.specs[feed.node].label().into(),
@@ -189,7 +193,11 @@ impl Engine {
 
     /// Seals the open batch and computes it. Times must increase, by multiples of the interval.
     /// To run a batch again after a crash, read nothing and pass what it was sealed with.
-    pub fn close(&mut self, batch: Batch, mut replay: Option<SealedInput>) -> Result<Closed, RunError> {
+    pub fn close(
+        &mut self,
+        batch: Batch,
+        mut replay: Option<SealedInput>,
+    ) -> Result<Closed, RunError> {
         let cx = self.crew.cx.clone();
         replay.iter().try_for_each(|input| self.replay(&input.splits))?;
         while self.intake.in_flight() > 0 {
@@ -199,23 +207,37 @@ impl Engine {
         for feed in &self.intake.feeds {
             let mut backlog = with_source(&cx, feed.node, |source| Ok(source.seal()))?;
             if let Some(original) = &mut replay {
-                backlog.partitions = original.waiting.remove(&cx.plan.specs[feed.node].state_name()).unwrap_or_default();
+                backlog.partitions = original
+                    .waiting
+                    .remove(&cx.plan.specs[feed.node].state_name())
+                    .unwrap_or_default();
             }
             backlogs.insert(feed.node, backlog);
         }
-        let waiting: Vec<_> = backlogs.iter().map(|(&node, backlog)| (node, backlog.partitions.clone())).collect();
-        let (mut stages, changes) = self.run_everywhere(|| Command::Close { batch, waiting: waiting.clone() })?;
+        let waiting: Vec<_> =
+            backlogs.iter().map(|(&node, backlog)| (node, backlog.partitions.clone())).collect();
+        let (mut stages, changes) =
+            self.run_everywhere(|| Command::Close { batch, waiting: waiting.clone() })?;
         for feed in &self.intake.feeds {
             let stage = stages.get_mut(&feed.node).expect("every live node reports");
-            (stage.backlog, stage.throttled) = (backlogs.remove(&feed.node).unwrap_or_default(), feed.throttled);
+            (stage.backlog, stage.throttled) =
+                (backlogs.remove(&feed.node).unwrap_or_default(), feed.throttled);
         }
-        let due = |&(node, spec): &(NodeId, &crate::plan::Spec)| spec.role == Role::Output && cx.is_due(node);
+        let due = |&(node, spec): &(NodeId, &crate::plan::Spec)| {
+            spec.role == Role::Output && cx.is_due(node)
+        };
         let outputs: Vec<_> = cx.plan.live().filter(due).map(|(node, _)| node).collect();
-        let is_quiet = self.intake.records == 0 && outputs.iter().all(|node| stages[node].records_in == 0);
-        let named = |(node, partitions): (NodeId, _)| (cx.plan.specs[node].state_name(), partitions);
+        let is_quiet =
+            self.intake.records == 0 && outputs.iter().all(|node| stages[node].records_in == 0);
+        let named =
+            |(node, partitions): (NodeId, _)| (cx.plan.specs[node].state_name(), partitions);
         let input = SealedInput {
             splits: self.intake.take_journal(&cx, Recovery::Reread),
-            waiting: waiting.into_iter().filter(|(_, partitions)| !partitions.is_empty()).map(named).collect(),
+            waiting: waiting
+                .into_iter()
+                .filter(|(_, partitions)| !partitions.is_empty())
+                .map(named)
+                .collect(),
         };
         let stages = by_group(&cx.plan, stages);
         Ok(Closed { stages, outputs, is_quiet, input, positions: self.positions()?, changes })
@@ -225,12 +247,15 @@ impl Engine {
     /// [can be retried](RunError::can_be_retried) and the output [retries](crate::Output::retry_for), it can be called again.
     pub fn run_output(&mut self, output: usize) -> Result<(), RunError> {
         let cx = self.crew.cx.clone();
-        let unprepared: Vec<_> = (0..cx.workers()).filter(|worker| !self.prepared.contains_key(worker)).collect();
+        let unprepared: Vec<_> =
+            (0..cx.workers()).filter(|worker| !self.prepared.contains_key(worker)).collect();
         let mut failure = None;
         for (worker, answer) in self.ask(&unprepared, || Command::Prepare(output))? {
             match answer {
                 Reply::Prepared(Ok(part)) => drop(self.prepared.insert(worker, part)),
-                Reply::Prepared(Err(error)) => failure = failure.or(Some(error.into_error(worker / cx.settings.workers))),
+                Reply::Prepared(Err(error)) => {
+                    failure = failure.or(Some(error.into_error(worker / cx.settings.workers)))
+                }
                 _ => unreachable!("`Prepare` is answered by `Prepared`"),
             }
         }
@@ -252,6 +277,11 @@ impl Engine {
         }
         self.intake.open_batch(cx);
         Ok(())
+    }
+
+    /// How many records the open batch has so far.
+    pub fn records_read(&self) -> u64 {
+        self.intake.records
     }
 
     /// How many bytes [`take_log`](Self::take_log) would give.
@@ -309,17 +339,24 @@ impl Engine {
         for feed in self.intake.feeds.iter().filter(|_| cx.settings.durable) {
             let mut moved = Changes::default();
             with_source(cx, feed.node, |source| source.save(&mut moved))?;
-            positions.extend((!moved.is_empty()).then(|| (cx.plan.specs[feed.node].state_name(), moved)));
+            positions.extend(
+                (!moved.is_empty()).then(|| (cx.plan.specs[feed.node].state_name(), moved)),
+            );
         }
         Ok(positions)
     }
 
     /// Has every worker obey a command that is answered by `Done`, and sums the answers.
-    fn run_everywhere(&mut self, command: impl Fn() -> Command) -> Result<(BTreeMap<NodeId, StageReport>, NamedChanges), RunError> {
+    fn run_everywhere(
+        &mut self,
+        command: impl Fn() -> Command,
+    ) -> Result<(BTreeMap<NodeId, StageReport>, NamedChanges), RunError> {
         let everyone: Vec<_> = (0..self.crew.cx.workers()).collect();
         let (mut stages, mut named) = (BTreeMap::<_, StageReport>::new(), NamedChanges::new());
         for answer in self.ask(&everyone, command)?.into_values() {
-            let Reply::Done { reports, changes } = answer else { unreachable!("the answer is `Done`") };
+            let Reply::Done { reports, changes } = answer else {
+                unreachable!("the answer is `Done`")
+            };
             reports.iter().for_each(|report| stages.entry(report.id).or_default().absorb(report));
             for (node, changes) in changes.into_iter().filter(|(_, changes)| !changes.is_empty()) {
                 named.entry(self.plan().specs[node].state_name()).or_default().append(changes);
@@ -328,9 +365,17 @@ impl Engine {
         Ok((stages, named))
     }
 
-    fn ask(&mut self, workers: &[usize], command: impl Fn() -> Command) -> Result<BTreeMap<usize, Reply>, RunError> {
+    fn ask(
+        &mut self,
+        workers: &[usize],
+        command: impl Fn() -> Command,
+    ) -> Result<BTreeMap<usize, Reply>, RunError> {
         for &worker in workers {
-            self.crew.cx.mesh.send(worker, Channel::Command, command()).map_err(RunError::engine)?;
+            self.crew
+                .cx
+                .mesh
+                .send(worker, Channel::Command, command())
+                .map_err(RunError::engine)?;
         }
         while self.answers.len() < workers.len() {
             self.work()?;
@@ -349,9 +394,12 @@ impl Engine {
         let cx = &self.crew.cx;
         while let Some((worker, reply)) = cx.mesh.take(Channel::Reply) {
             match reply.unpack().map_err(RunError::engine)? {
-                Reply::Read { task, records, held } => self.intake.split_read(cx, worker, task, records, held)?,
+                Reply::Read { task, records, held } => {
+                    self.intake.split_read(cx, worker, task, records, held)?
+                }
                 Reply::Halt(node, record) => {
-                    let (error, rereadable) = (RunError::BadRecord(Box::new(record)), cx.plan.specs[node].rereadable);
+                    let (error, rereadable) =
+                        (RunError::BadRecord(Box::new(record)), cx.plan.specs[node].rereadable);
                     if rereadable && (cx.settings.durable || self.intake.all_rereadable()) {
                         return Err(error);
                     }
@@ -360,7 +408,9 @@ impl Engine {
                 }
                 Reply::Notice(notice) => drop(cx.plan.notices.0.try_send(notice)),
                 Reply::StopRequested => cx.settings.control.request_stop(),
-                answer @ (Reply::Done { .. } | Reply::Prepared(_)) => drop(self.answers.insert(worker, answer)),
+                answer @ (Reply::Done { .. } | Reply::Prepared(_)) => {
+                    drop(self.answers.insert(worker, answer))
+                }
             }
         }
         Ok(())

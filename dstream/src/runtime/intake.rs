@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::Context;
 use super::mesh::{Channel, Packed};
 use super::protocol::{Command, Task};
 use super::reading::{AnyOffer, AnySource};
-use super::Context;
 use crate::plan::NodeId;
 use crate::source::Terms;
 use crate::{BoxError, Changes, NamedChanges, Recovery, RunError, Supply, codec};
@@ -74,7 +74,9 @@ pub(super) fn with_source<R>(
     node: NodeId,
     act: impl FnOnce(&mut dyn AnySource) -> Result<R, BoxError>,
 ) -> Result<R, RunError> {
-    cx.guarded(node, || act(cx.plan.parts[node].lock().source.as_deref_mut().expect("the node is a source")))
+    cx.guarded(node, || {
+        act(cx.plan.parts[node].lock().source.as_deref_mut().expect("the node is a source"))
+    })
 }
 
 impl Intake {
@@ -82,7 +84,15 @@ impl Intake {
         let feed = |(node, spec): (NodeId, &crate::plan::Spec)| {
             let (recovery, allowance) = (spec.recovery?, spec.max_rate.map(|_| 0.0));
             let journal = Changes::default();
-            Some(Feed { node, recovery, allowance, in_flight: 0, failed: false, throttled: false, journal })
+            Some(Feed {
+                node,
+                recovery,
+                allowance,
+                in_flight: 0,
+                failed: false,
+                throttled: false,
+                journal,
+            })
         };
         let mut intake = Self {
             feeds: cx.plan.live().filter_map(feed).collect(),
@@ -104,9 +114,11 @@ impl Intake {
     pub(super) fn open_batch(&mut self, cx: &Context) {
         (self.held, self.splits, self.records) = (0, 0, 0);
         for feed in &mut self.feeds {
-            let share = cx.plan.specs[feed.node].max_rate.unwrap_or(0.0) * cx.plan.interval().as_secs_f64();
+            let share =
+                cx.plan.specs[feed.node].max_rate.unwrap_or(0.0) * cx.plan.interval().as_secs_f64();
             // A fraction of a record carries over, and so does a debt, but unused room does not.
-            feed.allowance = feed.allowance.map(|left| share + if left > 0.0 { left.fract() } else { left });
+            feed.allowance =
+                feed.allowance.map(|left| share + if left > 0.0 { left.fract() } else { left });
             feed.throttled = false;
         }
     }
@@ -120,14 +132,28 @@ impl Intake {
     }
 
     /// Decodes journalled splits, in their order.
-    pub(super) fn tasks(&mut self, cx: &Context, journal: &NamedChanges) -> Result<VecDeque<Task>, RunError> {
+    pub(super) fn tasks(
+        &mut self,
+        cx: &Context,
+        journal: &NamedChanges,
+    ) -> Result<VecDeque<Task>, RunError> {
         let mut tasks = Vec::new();
         for &Feed { node, .. } in &self.feeds {
-            for entry in journal.get(&cx.plan.specs[node].state_name()).iter().flat_map(|splits| splits.entries()) {
+            for entry in journal
+                .get(&cx.plan.specs[node].state_name())
+                .iter()
+                .flat_map(|splits| splits.entries())
+            {
                 let (key, split) = entry.map_err(RunError::engine)?;
-                let (sequence, partition): (u64, _) = codec::decode(key).map_err(RunError::engine)?;
+                let (sequence, partition): (u64, _) =
+                    codec::decode(key).map_err(RunError::engine)?;
                 self.sequence = self.sequence.max(sequence.saturating_add(1));
-                tasks.push(Task { node, sequence, partition, split: Packed::Encoded(split.to_vec()) });
+                tasks.push(Task {
+                    node,
+                    sequence,
+                    partition,
+                    split: Packed::Encoded(split.to_vec()),
+                });
             }
         }
         tasks.sort_by_key(|task| task.sequence);
@@ -141,7 +167,9 @@ impl Intake {
 
     /// Deals out recovered splits while workers have room, and says whether any are left.
     pub(super) fn deal_recovered(&mut self, cx: &Context) -> Result<bool, RunError> {
-        while self.has_room() && let Some(task) = self.recovered.pop_front() {
+        while self.has_room()
+            && let Some(task) = self.recovered.pop_front()
+        {
             self.dispatch(cx, self.least_busy(), task)?;
         }
         Ok(!self.recovered.is_empty())
@@ -165,7 +193,8 @@ impl Intake {
                 let (supply, offers) = self.ask(cx, index, look)?;
                 ended &= supply == Supply::Ended;
                 for (sequence, offer) in offers {
-                    let worker = offer.worker.map_or(self.least_busy(), |worker| worker % cx.workers());
+                    let worker =
+                        offer.worker.map_or(self.least_busy(), |worker| worker % cx.workers());
                     let (node, partition) = (self.feeds[index].node, offer.partition);
                     let split = cx.guarded(node, || offer.split.pack(&cx.mesh, worker))?;
                     self.dispatch(cx, worker, Task { node, sequence, partition, split })?;
@@ -183,12 +212,21 @@ impl Intake {
     /// Journals, without reading it, all that stopped receivers had accepted.
     pub(super) fn salvage(&mut self, cx: &Context) -> Result<(), RunError> {
         for index in 0..self.feeds.len() {
-            while self.feeds[index].recovery == Recovery::Log && !self.ask(cx, index, Look::Thorough)?.1.is_empty() {}
+            while self.feeds[index].recovery == Recovery::Log
+                && !self.ask(cx, index, Look::Thorough)?.1.is_empty()
+            {}
         }
         Ok(())
     }
 
-    pub(super) fn split_read(&mut self, cx: &Context, worker: usize, task: Task, records: u64, held: usize) -> Result<(), RunError> {
+    pub(super) fn split_read(
+        &mut self,
+        cx: &Context,
+        worker: usize,
+        task: Task,
+        records: u64,
+        held: usize,
+    ) -> Result<(), RunError> {
         self.queued[worker] -= 1;
         self.held += held;
         self.records += records;
@@ -204,15 +242,29 @@ impl Intake {
     }
 
     pub(super) fn journal_size(&self, recovery: Recovery) -> usize {
-        self.feeds.iter().filter(|feed| feed.recovery == recovery).map(|feed| feed.journal.size()).sum()
+        self.feeds
+            .iter()
+            .filter(|feed| feed.recovery == recovery)
+            .map(|feed| feed.journal.size())
+            .sum()
     }
 
     pub(super) fn take_journal(&mut self, cx: &Context, recovery: Recovery) -> NamedChanges {
-        let feeds = self.feeds.iter_mut().filter(|feed| feed.recovery == recovery && !feed.journal.is_empty());
-        feeds.map(|feed| (cx.plan.specs[feed.node].state_name(), std::mem::take(&mut feed.journal))).collect()
+        let feeds = self
+            .feeds
+            .iter_mut()
+            .filter(|feed| feed.recovery == recovery && !feed.journal.is_empty());
+        feeds
+            .map(|feed| (cx.plan.specs[feed.node].state_name(), std::mem::take(&mut feed.journal)))
+            .collect()
     }
 
-    fn ask(&mut self, cx: &Context, index: usize, look: Look) -> Result<(Supply, Vec<(u64, AnyOffer)>), RunError> {
+    fn ask(
+        &mut self,
+        cx: &Context,
+        index: usize,
+        look: Look,
+    ) -> Result<(Supply, Vec<(u64, AnyOffer)>), RunError> {
         let feed = &mut self.feeds[index];
         let allowance = feed.allowance.filter(|_| !self.stopping);
         if feed.failed || self.stopping && feed.recovery == Recovery::Reread {
@@ -223,9 +275,12 @@ impl Intake {
             feed.throttled |= feed.in_flight == 0;
             return Ok((Supply::Open, Vec::new()));
         }
-        let terms = Terms { max_records: allowance.map(|left| left as u64), look, queued: &self.queued };
+        let terms =
+            Terms { max_records: allowance.map(|left| left as u64), look, queued: &self.queued };
         let mut offers = Vec::new();
-        let supply = match with_source(cx, feed.node, |source| source.plan(terms, &mut self.poll, &mut offers)) {
+        let supply = match with_source(cx, feed.node, |source| {
+            source.plan(terms, &mut self.poll, &mut offers)
+        }) {
             Ok(supply) => supply,
             Err(error) => {
                 feed.failed = true;
@@ -237,7 +292,11 @@ impl Intake {
         self.sequence += offers.len() as u64;
         if cx.settings.durable && feed.recovery == Recovery::Log {
             for (sequence, offer) in &offers {
-                feed.record(*sequence, offer.partition, &cx.guarded(feed.node, || (*offer.split).encode())?)?;
+                feed.record(
+                    *sequence,
+                    offer.partition,
+                    &cx.guarded(feed.node, || (*offer.split).encode())?,
+                )?;
             }
         }
         Ok((supply, offers))
@@ -270,7 +329,8 @@ impl Intake {
 
 impl Feed {
     fn record(&mut self, sequence: u64, partition: u64, split: &[u8]) -> Result<(), RunError> {
-        self.journal.put_encoded(&codec::to_vec(&(sequence, partition)).map_err(RunError::engine)?, split);
+        self.journal
+            .put_encoded(&codec::to_vec(&(sequence, partition)).map_err(RunError::engine)?, split);
         Ok(())
     }
 }

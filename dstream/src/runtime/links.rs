@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use timely::communication::allocator::ProcessBuilder;
-use timely::communication::allocator::zero_copy::initialize::{CommsGuard, initialize_networking_from_sockets};
+use timely::communication::allocator::zero_copy::initialize::{
+    CommsGuard, initialize_networking_from_sockets,
+};
 use timely::communication::allocator::zero_copy::stream::Stream;
 use timely::communication::networking::MessageHeader;
 use timely::communication::{AllocatorBuilder, Hooks};
@@ -33,7 +35,10 @@ pub struct Peers {
 }
 
 /// One allocator for each worker of this process, and a guard that joins the network's threads.
-pub(super) fn connect(peers: Peers, settings: &Settings) -> io::Result<(Vec<AllocatorBuilder>, Option<CommsGuard>)> {
+pub(super) fn connect(
+    peers: Peers,
+    settings: &Settings,
+) -> io::Result<(Vec<AllocatorBuilder>, Option<CommsGuard>)> {
     let hooks = Hooks::default();
     let threads = ProcessBuilder::new_typed_vector(settings.workers, hooks.refill.clone(), None);
     if peers.links.is_empty() {
@@ -42,7 +47,8 @@ pub(super) fn connect(peers: Peers, settings: &Settings) -> io::Result<(Vec<Allo
     let shield = |link| Some(Shielded::new(link, settings.control.clone()));
     let mut streams: Vec<_> = peers.links.into_iter().map(shield).collect();
     streams.insert(peers.index, None);
-    let (builders, guard) = initialize_networking_from_sockets(threads, streams, peers.index, settings.workers, hooks)?;
+    let (builders, guard) =
+        initialize_networking_from_sockets(threads, streams, peers.index, settings.workers, hooks)?;
     Ok((builders.into_iter().map(AllocatorBuilder::Tcp).collect(), Some(guard)))
 }
 
@@ -69,8 +75,14 @@ const HEADER: usize = size_of::<MessageHeader>();
 
 impl Shielded {
     fn new(link: Link, control: Control) -> Self {
-        let inbound = Mutex::new(Inbound { reader: Some(link.reader), message: io::Cursor::default() });
-        Self(Arc::new(Shared { peer: link.peer, control, inbound, writer: Mutex::new(Some(link.writer)) }))
+        let inbound =
+            Mutex::new(Inbound { reader: Some(link.reader), message: io::Cursor::default() });
+        Self(Arc::new(Shared {
+            peer: link.peer,
+            control,
+            inbound,
+            writer: Mutex::new(Some(link.writer)),
+        }))
     }
 
     fn with_writer(&self, act: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
@@ -94,7 +106,9 @@ fn read_message(reader: &mut dyn Read, message: &mut Vec<u8>) -> io::Result<usiz
 impl Read for Shielded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Inbound { reader, message } = &mut *self.0.inbound.lock();
-        if message.position() == message.get_ref().len() as u64 && let Some(open) = reader {
+        if message.position() == message.get_ref().len() as u64
+            && let Some(open) = reader
+        {
             message.set_position(0);
             match read_message(open, message.get_mut()) {
                 Ok(1..) => {}

@@ -117,10 +117,16 @@ impl Mesh {
         let (mut input, arrivals) = (InputHandle::new(), Rc::new(Arrivals::default()));
         let inbound = arrivals.clone();
         timely.dataflow::<u64, _, _>(|scope| {
-            input.to_stream(scope).sink(DistributorPact(|_| ByAddress), "Mesh", move |(parcels, frontier)| {
-                parcels.for_each(|_, parcels: &mut Vec<Parcel>| parcels.drain(..).for_each(|p| inbound.deliver(p)));
-                inbound.frontier.set(frontier.frontier().first().copied().unwrap_or(u64::MAX));
-            });
+            input.to_stream(scope).sink(
+                DistributorPact(|_| ByAddress),
+                "Mesh",
+                move |(parcels, frontier)| {
+                    parcels.for_each(|_, parcels: &mut Vec<Parcel>| {
+                        parcels.drain(..).for_each(|p| inbound.deliver(p))
+                    });
+                    inbound.frontier.set(frontier.frontier().first().copied().unwrap_or(u64::MAX));
+                },
+            );
         });
         control.enlist_this_thread();
         let (index, workers) = (timely.index(), timely.peers());
@@ -169,13 +175,17 @@ impl Mesh {
 
     /// Waits until every worker has come here, and returns all that was sent to this one for
     /// `node`, in the order of the senders.
-    pub(crate) fn finish_shuffle<T: DeserializeOwned + 'static>(&self, node: NodeId) -> Result<Vec<T>, BoxError> {
+    pub(crate) fn finish_shuffle<T: DeserializeOwned + 'static>(
+        &self,
+        node: NodeId,
+    ) -> Result<Vec<T>, BoxError> {
         if self.workers > 1 {
             let round = self.input.borrow().time() + 1;
             self.input.borrow_mut().advance_to(round);
             self.wait(|| self.arrivals.frontier.get() >= round)?;
         }
-        let mut parcels: Vec<_> = std::iter::from_fn(|| self.take(Channel::Shuffle(node))).collect();
+        let mut parcels: Vec<_> =
+            std::iter::from_fn(|| self.take(Channel::Shuffle(node))).collect();
         parcels.sort_by_key(|(from, _)| *from);
         parcels.into_iter().map(|(_, body)| Ok(body.unpack()?)).collect()
     }

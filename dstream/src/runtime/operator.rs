@@ -23,7 +23,13 @@ pub(crate) trait Operator<T>: 'static {
     type Out: Data;
 
     /// Takes a chunk: while the batch is open, or as a node before this one closes it.
-    fn push(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<Self::Out>) -> Flow;
+    fn push(
+        &mut self,
+        cx: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<T>,
+        out: &mut Port<Self::Out>,
+    ) -> Flow;
 
     /// The parent has pushed all of its batch. Every worker closes the same nodes in the same order.
     fn close(&mut self, _cx: &Context, _out: &mut Port<Self::Out>) -> Flow {
@@ -56,7 +62,11 @@ pub(crate) struct Restore<'a> {
 
 impl Restore<'_> {
     /// Decodes the entries whose keys are `wanted`, refusing any that would lose a field.
-    pub(crate) fn load<K, V>(&mut self, mut wanted: impl FnMut(&K) -> bool, mut take: impl FnMut(K, V)) -> Flow
+    pub(crate) fn load<K, V>(
+        &mut self,
+        mut wanted: impl FnMut(&K) -> bool,
+        mut take: impl FnMut(K, V),
+    ) -> Flow
     where
         K: Serialize + DeserializeOwned,
         V: Serialize + DeserializeOwned,
@@ -136,14 +146,23 @@ impl Assembly<'_> {
     }
 
     pub(crate) fn port<T: Data>(&mut self, tap: Tap) -> Port<T> {
-        let waiting = self.instances.consumers.remove(&Edge { node: self.node, tap }).unwrap_or_default();
-        let typed = |(node, any): (_, Box<dyn Any>)| (node, *any.downcast().expect("streams are typed"));
-        let (owner, consumers) = ((tap == Tap::Main).then_some(self.node), waiting.into_iter().rev().map(typed).collect());
+        let waiting =
+            self.instances.consumers.remove(&Edge { node: self.node, tap }).unwrap_or_default();
+        let typed =
+            |(node, any): (_, Box<dyn Any>)| (node, *any.downcast().expect("streams are typed"));
+        let (owner, consumers) = (
+            (tap == Tap::Main).then_some(self.node),
+            waiting.into_iter().rev().map(typed).collect(),
+        );
         Port { cx: self.cx.clone(), owner, consumers, chunk: Vec::new() }
     }
 
     /// Subscribes to this node's parent number `parent`.
-    pub(crate) fn consume<T: Data>(&mut self, parent: usize, consumer: impl FnMut(&Origin, &mut Vec<T>) -> Flow + 'static) {
+    pub(crate) fn consume<T: Data>(
+        &mut self,
+        parent: usize,
+        consumer: impl FnMut(&Origin, &mut Vec<T>) -> Flow + 'static,
+    ) {
         let (edge, consumer): (_, Consumer<T>) = (self.spec().parents[parent], Box::new(consumer));
         self.instances.consumers.entry(edge).or_default().push((self.node, Box::new(consumer)));
     }

@@ -7,7 +7,7 @@ use crate::plan::NodeId;
 use crate::{Data, Origin};
 
 /// Small enough that a few chunks stay in the first-level cache.
-const CHUNK: usize = 512;
+pub(super) const CHUNK: usize = 512;
 
 /// Takes a chunk, and may leave anything in it.
 pub(crate) type Consumer<T> = Box<dyn FnMut(&Origin, &mut Vec<T>) -> Flow>;
@@ -34,7 +34,11 @@ impl<T: Data> Port<T> {
 
     /// Gives the records of each group in turn, then flushes.
     #[inline]
-    pub(crate) fn give_nested<I>(&mut self, origin: &Origin, groups: impl IntoIterator<Item = I>) -> Flow
+    pub(crate) fn give_nested<I>(
+        &mut self,
+        origin: &Origin,
+        groups: impl IntoIterator<Item = I>,
+    ) -> Flow
     where
         I: IntoIterator<Item = T>,
     {
@@ -58,7 +62,11 @@ impl<T: Data> Port<T> {
 
     /// Gives the records, then flushes.
     #[inline]
-    pub(crate) fn give_all(&mut self, origin: &Origin, records: impl IntoIterator<Item = T>) -> Flow {
+    pub(crate) fn give_all(
+        &mut self,
+        origin: &Origin,
+        records: impl IntoIterator<Item = T>,
+    ) -> Flow {
         self.give_nested(origin, [records])
     }
 
@@ -89,54 +97,11 @@ impl<T: Data> Port<T> {
         for (node, consume) in &mut self.consumers {
             left -= 1;
             self.cx.report(*node).records_in += records;
-            self.cx.within(*node, || if left == 0 { consume(origin, chunk) } else { consume(origin, &mut chunk.clone()) })?;
+            self.cx.within(*node, || {
+                if left == 0 { consume(origin, chunk) } else { consume(origin, &mut chunk.clone()) }
+            })?;
         }
         chunk.clear();
         Ok(())
-    }
-}
-
-/// Records that wait for their batch to close, in runs of one origin.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Held<T>(pub(crate) Vec<(Origin, Vec<T>)>);
-
-impl<T> Held<T> {
-    /// A run stops growing at this length, so that it is cheap to move and to free.
-    const RUN: usize = 16 * CHUNK;
-
-    /// The run that records from `origin` go on the end of.
-    pub(crate) fn run(&mut self, origin: &Origin) -> &mut Vec<T> {
-        if !self.0.last().is_some_and(|(last, run)| last == origin && run.len() + CHUNK <= Self::RUN) {
-            self.0.push((origin.clone(), Vec::new()));
-        }
-        &mut self.0.last_mut().expect("there is a run").1
-    }
-
-    pub(crate) fn keep(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>) {
-        cx.hold(chunk);
-        self.run(origin).append(chunk);
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.0.iter().map(|(_, run)| run.len()).sum()
-    }
-
-    /// The runs of all parts, in the order of the input.
-    pub(crate) fn merge(parts: impl IntoIterator<Item = Self>) -> Self {
-        let mut runs: Vec<_> = parts.into_iter().flat_map(|part| part.0).collect();
-        runs.sort_by(|a, b| a.0.cmp(&b.0));
-        Self(runs)
-    }
-
-    pub(crate) fn into_records(self) -> Vec<T> {
-        let mut records = Vec::with_capacity(self.len());
-        self.0.into_iter().for_each(|(_, mut run)| records.append(&mut run));
-        records
-    }
-}
-
-impl<T> Default for Held<T> {
-    fn default() -> Self {
-        Self(Vec::new())
     }
 }

@@ -33,8 +33,15 @@ pub(super) struct Task {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    Read { task: Task, records: u64, held: usize },
-    Done { reports: Vec<StageReport>, changes: Vec<(NodeId, Changes)> },
+    Read {
+        task: Task,
+        records: u64,
+        held: usize,
+    },
+    Done {
+        reports: Vec<StageReport>,
+        changes: Vec<(NodeId, Changes)>,
+    },
     Prepared(Result<Packed, Failure>),
     /// A node whose policy is to stop has met a bad record.
     Halt(NodeId, BadRecord),

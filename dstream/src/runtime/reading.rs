@@ -10,7 +10,10 @@ use super::mesh::{Mesh, Packed};
 use super::{Assembly, Flow, Port, Rejects};
 use crate::plan::{Parts, Tap};
 use crate::source::Terms;
-use crate::{Backlog, BoxError, Changes, Demand, Emitter, Origin, Source, SourceContext, SplitReader, Supply, codec};
+use crate::{
+    Backlog, BoxError, Changes, Demand, Emitter, Origin, Source, SourceContext, SplitReader,
+    Supply, codec,
+};
 
 pub(crate) fn source_parts<S: Source>(source: S) -> Parts {
     let source = Arc::new(Mutex::new(source));
@@ -20,7 +23,10 @@ pub(crate) fn source_parts<S: Source>(source: S) -> Parts {
         let (mut port, cx): (Port<S::Record>, _) = (assembly.port(Tap::Main), assembly.cx.clone());
         let read = move |origin: &Origin, split: Packed| {
             let mut split: S::Split = split.unpack()?;
-            reader.read(&mut split, &mut Emitter { port: &mut port, origin, rejects: &mut rejects })?;
+            reader.read(
+                &mut split,
+                &mut Emitter { port: &mut port, origin, rejects: &mut rejects },
+            )?;
             port.flush(origin)?;
             Ok(cx.mesh.pack(0, split)?)
         };
@@ -56,7 +62,12 @@ pub(crate) trait AnySource: Send {
     fn restore(&mut self, saved: Option<&Changes>) -> Flow;
     fn start(&mut self, context: SourceContext) -> Flow;
     /// Offers made before an error still count.
-    fn plan(&mut self, terms: Terms<'_>, poll: &mut Duration, offers: &mut Vec<AnyOffer>) -> Result<Supply, BoxError>;
+    fn plan(
+        &mut self,
+        terms: Terms<'_>,
+        poll: &mut Duration,
+        offers: &mut Vec<AnyOffer>,
+    ) -> Result<Supply, BoxError>;
     /// Returns the split's encoding, if that is wanted.
     fn split_read(&mut self, split: Packed, encode: bool) -> Result<Option<Vec<u8>>, BoxError>;
     fn seal(&mut self) -> Backlog;
@@ -76,10 +87,19 @@ impl<S: Source> AnySource for Planner<S> {
     }
 
     fn start(&mut self, context: SourceContext) -> Flow {
-        if std::mem::replace(&mut self.started, true) { Ok(()) } else { self.source.lock().start(context) }
+        if std::mem::replace(&mut self.started, true) {
+            Ok(())
+        } else {
+            self.source.lock().start(context)
+        }
     }
 
-    fn plan(&mut self, terms: Terms<'_>, poll: &mut Duration, offers: &mut Vec<AnyOffer>) -> Result<Supply, BoxError> {
+    fn plan(
+        &mut self,
+        terms: Terms<'_>,
+        poll: &mut Duration,
+        offers: &mut Vec<AnyOffer>,
+    ) -> Result<Supply, BoxError> {
         let mut demand = Demand { offers: Vec::new(), terms, poll };
         let supply = self.source.lock().plan(&mut demand);
         offers.extend(demand.offers.into_iter().map(|offer| AnyOffer {

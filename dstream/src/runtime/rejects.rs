@@ -39,7 +39,13 @@ impl Rejects {
         }
     }
 
-    pub(crate) fn reject(&mut self, origin: &Origin, position: String, cause: String, raw: Vec<u8>) -> Flow {
+    pub(crate) fn reject(
+        &mut self,
+        origin: &Origin,
+        position: String,
+        cause: String,
+        raw: Vec<u8>,
+    ) -> Flow {
         self.cx.report(self.node).bad_records += 1;
         self.total += 1;
         let record = BadRecord { operator: self.label.clone(), position, cause, raw };
@@ -66,7 +72,13 @@ impl Rejects {
     }
 
     /// Rejects a record that an operator was given, by its [number](Self::number).
-    pub(crate) fn reject_record<T>(&mut self, origin: &Origin, number: usize, record: &T, cause: String) -> Flow
+    pub(crate) fn reject_record<T>(
+        &mut self,
+        origin: &Origin,
+        number: usize,
+        record: &T,
+        cause: String,
+    ) -> Flow
     where
         T: fmt::Debug + 'static,
     {
@@ -77,7 +89,9 @@ impl Rejects {
             .or(any.downcast_ref::<Vec<u8>>().map(Vec::as_slice));
         let raw = bytes.map_or_else(|| format!("{record:?}").into_bytes(), <[u8]>::to_vec);
         let position = match (self.cx.lane.get(), self.cx.place.borrow().as_str()) {
-            (Some((source, _)), "") => format!("a record from {}", self.cx.plan.specs[source].label()),
+            (Some((source, _)), "") => {
+                format!("a record from {}", self.cx.plan.specs[source].label())
+            }
             (Some(_), place) => format!("record {number} of {place}"),
             (None, _) => format!("a record of the batch at {}", self.cx.time()),
         };

@@ -41,13 +41,16 @@ impl Worker {
         let error = loop {
             let unheard = !stop_passed_on;
             let must_pass_on_stop = || unheard && cx.settings.control.is_stop_requested();
-            let step = cx.mesh.wait(|| cx.mesh.has(Channel::Command) || must_pass_on_stop()).and_then(|()| {
-                if must_pass_on_stop() {
-                    stop_passed_on = true;
-                    self.reply(Reply::StopRequested)?;
-                }
-                self.obey_next()
-            });
+            let step = cx
+                .mesh
+                .wait(|| cx.mesh.has(Channel::Command) || must_pass_on_stop())
+                .and_then(|()| {
+                    if must_pass_on_stop() {
+                        stop_passed_on = true;
+                        self.reply(Reply::StopRequested)?;
+                    }
+                    self.obey_next()
+                });
             if let Err(error) = step {
                 break error;
             }
@@ -58,7 +61,9 @@ impl Worker {
             let _ = cx.mesh.wait(|| false);
         }
         match cx.mesh.take(Channel::Alarm).map(|(_, alarm)| alarm.unpack()) {
-            Some(Ok(Alarm(failure))) => failure.map_or(Ok(()), |failure| Err(failure.into_error(0))),
+            Some(Ok(Alarm(failure))) => {
+                failure.map_or(Ok(()), |failure| Err(failure.into_error(0)))
+            }
             _ => cx.settings.control.check(),
         }
     }
@@ -67,7 +72,8 @@ impl Worker {
     pub(super) fn obey_next(&mut self) -> Result<bool, RunError> {
         let Some((_, command)) = self.cx.mesh.take(Channel::Command) else { return Ok(false) };
         let command = command.unpack().map_err(RunError::engine)?;
-        if !matches!(command, Command::Prepare(_)) && std::mem::take(&mut self.outputs_hold_a_batch) {
+        if !matches!(command, Command::Prepare(_)) && std::mem::take(&mut self.outputs_hold_a_batch)
+        {
             self.instances.writers.values().for_each(|writer| writer.borrow_mut().release());
         }
         let reply = match command {
@@ -87,7 +93,12 @@ impl Worker {
         self.cx.reply(reply).map_err(RunError::engine)
     }
 
-    fn restore(&mut self, zero: Time, previous: Time, state: &[(NodeId, Changes)]) -> Result<Reply, RunError> {
+    fn restore(
+        &mut self,
+        zero: Time,
+        previous: Time,
+        state: &[(NodeId, Changes)],
+    ) -> Result<Reply, RunError> {
         let cx = &self.cx;
         cx.zero.set(zero);
         cx.batch.set(Batch::at(previous));
@@ -97,7 +108,11 @@ impl Worker {
                 let mut parts = cx.plan.parts[node].lock();
                 (parts.build)(&mut assembly);
                 let leads_another_process = cx.index() > 0 && cx.index() == cx.mesh.local.start;
-                parts.sink.iter_mut().filter(|_| leads_another_process).try_for_each(|sink| sink.join(sink_context(cx)))
+                parts
+                    .sink
+                    .iter_mut()
+                    .filter(|_| leads_another_process)
+                    .try_for_each(|sink| sink.join(sink_context(cx)))
             })?;
         }
         let mut changes = Vec::new();
@@ -123,7 +138,8 @@ impl Worker {
         cx.split_bytes.take();
         let split = cx.guarded(node, || read(&Origin::new(task.sequence), task.split))?;
         cx.lane.set(None);
-        let (records, (held_records, own_bytes)) = (cx.report(node).records_out - before, cx.held.get());
+        let (records, (held_records, own_bytes)) =
+            (cx.report(node).records_out - before, cx.held.get());
         // What held records own on the heap is unknown, so they stand for their share of the input.
         let share = (held_records as f64 / records.max(1) as f64).min(1.0);
         let held = own_bytes + (share * cx.split_bytes.get() as f64) as usize;

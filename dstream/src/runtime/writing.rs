@@ -9,7 +9,7 @@ use microbeat_clock::Time;
 use parking_lot::Mutex;
 
 use super::mesh::Packed;
-use super::{Assembly, Context, Flow, Held};
+use super::{Assembly, Context, Flow, Runs};
 use crate::plan::Parts;
 use crate::{Batch, BoxError, Data, Delivery, Origin, Sink, SinkContext, SinkWriter};
 
@@ -18,7 +18,7 @@ pub(crate) fn sink_parts<T: Data, S: Sink<T>>(sink: S) -> Parts {
     let committer = Box::new(Committer(sink.clone(), PhantomData));
     let build = move |assembly: &mut Assembly<'_>| {
         let retries = assembly.spec().retry.is_some();
-        let stage = Writing { sink: sink.clone(), writer: None, held: Held::default(), retries };
+        let stage = Writing { sink: sink.clone(), writer: None, held: Runs::default(), retries };
         let (stage, cx) = (Rc::new(RefCell::new(stage)), assembly.cx.clone());
         assembly.instances.writers.insert(assembly.node, stage.clone());
         assembly.consume(0, move |origin, chunk| stage.borrow_mut().push(&cx, origin, chunk));
@@ -27,7 +27,12 @@ pub(crate) fn sink_parts<T: Data, S: Sink<T>>(sink: S) -> Parts {
 }
 
 pub(super) fn sink_context(cx: &Context) -> SinkContext {
-    SinkContext { worker: cx.index(), run: cx.router.hash("run"), durable: cx.settings.durable, control: cx.settings.control.clone() }
+    SinkContext {
+        worker: cx.index(),
+        run: cx.router.hash("run"),
+        durable: cx.settings.durable,
+        control: cx.settings.control.clone(),
+    }
 }
 
 pub(super) trait WriteStage {
@@ -39,7 +44,7 @@ pub(super) trait WriteStage {
 struct Writing<T, S: Sink<T>> {
     sink: Arc<Mutex<S>>,
     writer: Option<Box<dyn SinkWriter<T, S::Part>>>,
-    held: Held<T>,
+    held: Runs<T>,
     retries: bool,
 }
 
@@ -68,7 +73,7 @@ impl<T: Data, S: Sink<T>> WriteStage for Writing<T, S> {
     fn prepare(&mut self, cx: &Context) -> Result<Packed, BoxError> {
         let mut writer = self.take_writer(cx)?;
         let held = if self.retries { self.held.clone() } else { std::mem::take(&mut self.held) };
-        for (origin, mut run) in Held::merge([held]).0 {
+        for (origin, mut run) in Runs::merge([held]).0 {
             writer.write(&origin, &mut run)?;
         }
         let part = writer.prepare(cx.batch.get())?;
@@ -77,7 +82,7 @@ impl<T: Data, S: Sink<T>> WriteStage for Writing<T, S> {
     }
 
     fn release(&mut self) {
-        self.held = Held::default();
+        self.held = Runs::default();
     }
 }
 
@@ -96,8 +101,8 @@ impl<T, S: Sink<T>> AnySink for Committer<T, S> {
     }
 
     fn join(&mut self, context: SinkContext) -> Flow {
-self.0.lock().join(context)
-}
+        self.0.lock().join(context)
+    }
 
     fn commit(&mut self, batch: Batch, parts: Vec<Packed>) -> Flow {
         let parts = parts.into_iter().map(Packed::unpack).collect::<Result<_, _>>()?;

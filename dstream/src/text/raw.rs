@@ -258,7 +258,8 @@ fn white_space(window: &[u8; WINDOW]) -> u64 {
             let bytes = _mm_loadu_si128(lane.as_ptr().cast());
             let is = |byte: u8| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8));
             // 9 to 13 become the five lowest signed values. Of these, 11 is not white space.
-            let control = _mm_cmplt_epi8(_mm_add_epi8(bytes, _mm_set1_epi8(119)), _mm_set1_epi8(-123));
+            let control =
+                _mm_cmplt_epi8(_mm_add_epi8(bytes, _mm_set1_epi8(119)), _mm_set1_epi8(-123));
             _mm_movemask_epi8(_mm_or_si128(is(b' '), _mm_andnot_si128(is(11), control)))
         };
         mask | u64::from(hits as u16) << (16 * i)

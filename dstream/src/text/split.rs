@@ -24,7 +24,8 @@ impl Separator for &str {
     fn find_in(&self, text: &str) -> Option<(usize, usize)> {
         match *self.as_bytes() {
             [byte] => char::from(byte).find_in(text),
-            _ => memchr::memmem::find(text.as_bytes(), self.as_bytes()).map(|at| (at, at + self.len())),
+            _ => memchr::memmem::find(text.as_bytes(), self.as_bytes())
+                .map(|at| (at, at + self.len())),
         }
     }
 }

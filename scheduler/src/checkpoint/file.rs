@@ -21,7 +21,9 @@ pub(super) enum Name {
 impl Name {
     pub(super) fn parse(name: &str) -> Option<Self> {
         let number = name.split_once('.')?.0.parse().ok().filter(|&number| number < u64::MAX)?;
-        [Self::Log(number), Self::Snapshot(number)].into_iter().find(|known| known.to_string() == name)
+        [Self::Log(number), Self::Snapshot(number)]
+            .into_iter()
+            .find(|known| known.to_string() == name)
     }
 
     pub(super) fn number(self) -> u64 {
@@ -51,7 +53,8 @@ pub(super) fn encode(name: Name, body: &impl Serialize) -> Result<Vec<u8>, Codec
     codec::encode(body, &mut file)?;
     let (header, body) = file.split_at_mut(HEADER);
     let (length, sum) = ((body.len() as u64).to_le_bytes(), crc32fast::hash(body).to_le_bytes());
-    let fields = [&MAGIC[..], &VERSION.to_le_bytes(), &name.number().to_le_bytes(), &length, &sum].concat();
+    let fields =
+        [&MAGIC[..], &VERSION.to_le_bytes(), &name.number().to_le_bytes(), &length, &sum].concat();
     header.copy_from_slice(&[&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat());
     Ok(file)
 }
@@ -62,7 +65,9 @@ pub(super) fn decode<T: DeserializeOwned>(name: Name, file: &[u8]) -> Result<T, 
         return damaged("does not begin as a checkpoint file does");
     }
     let (header, body) = file.split_at_checked(HEADER).ok_or(Flaw::Torn)?;
-    let field = |at: usize, len: usize| header[at..at + len].iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+    let field = |at: usize, len: usize| {
+        header[at..at + len].iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
+    };
     if field(32, 4) != u64::from(crc32fast::hash(&header[..32])) {
         damaged("has a wrong checksum in its header")
     } else if field(8, 4) != u64::from(VERSION) {

@@ -20,13 +20,24 @@ pub(crate) struct Program {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Record {
     /// A run began. State whose name is `discarded` or not in `program` ends here.
-    Start { program: Program, previous: Time, lead: Duration, discarded: Vec<String>, changes: NamedChanges },
+    Start {
+        program: Program,
+        previous: Time,
+        lead: Duration,
+        discarded: Vec<String>,
+        changes: NamedChanges,
+    },
     /// Splits from receivers, written ahead.
     Input(NamedChanges),
     Seal(Seal),
-    Commit { time: Time, changes: NamedChanges },
+    Commit {
+        time: Time,
+        changes: NamedChanges,
+    },
     /// A run ended, and no batch after `previous` was shown to an output.
-    Stop { previous: Time },
+    Stop {
+        previous: Time,
+    },
 }
 
 /// A batch is about to be output.
@@ -63,7 +74,9 @@ impl Image {
     pub(super) fn apply(&mut self, record: Record) {
         match record {
             Record::Start { program, previous, lead, discarded, changes } => {
-                self.retain(|name| program.signatures.contains_key(name) && !discarded.contains(name));
+                self.retain(|name| {
+                    program.signatures.contains_key(name) && !discarded.contains(name)
+                });
                 (self.program, self.previous, self.lead) = (Some(program), previous, lead);
                 self.change(changes);
             }
@@ -85,13 +98,21 @@ impl Image {
     }
 
     pub(super) fn merge(&mut self) -> Result<(), CodecError> {
-        self.state.values_mut().try_for_each(|history| Changes::merge(history).map(|merged| *history = vec![merged]))
+        self.state
+            .values_mut()
+            .try_for_each(|history| Changes::merge(history).map(|merged| *history = vec![merged]))
     }
 
     /// Whether anything would be lost with `name`. Call `merge` first.
     pub(super) fn holds(&self, name: &str) -> bool {
         let sealed = self.sealed.iter().filter_map(|(_, input)| input.splits.get(name));
-        self.state.get(name).into_iter().flatten().chain(self.logged.get(name)).chain(sealed).any(|changes| !changes.is_empty())
+        self.state
+            .get(name)
+            .into_iter()
+            .flatten()
+            .chain(self.logged.get(name))
+            .chain(sealed)
+            .any(|changes| !changes.is_empty())
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(&String) -> bool) {
@@ -101,6 +122,8 @@ impl Image {
     }
 
     fn change(&mut self, changes: NamedChanges) {
-        changes.into_iter().for_each(|(name, changes)| self.state.entry(name).or_default().push(changes));
+        changes
+            .into_iter()
+            .for_each(|(name, changes)| self.state.entry(name).or_default().push(changes));
     }
 }

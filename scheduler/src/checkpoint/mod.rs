@@ -73,18 +73,29 @@ impl Checkpoint {
         let _lock = lock(storage, Duration::ZERO)?;
         let names: Vec<_> = reader::list(storage)?.iter().map(Name::to_string).collect();
         let copy = |name: &String| storage.create(&format!("{prefix}{name}"), &storage.read(name)?);
-        names.iter().try_for_each(|name| copy(name).map_err(io_error(storage, "set aside", name)))?;
+        names
+            .iter()
+            .try_for_each(|name| copy(name).map_err(io_error(storage, "set aside", name)))?;
         // Oldest first, so that what a crash leaves is still unreadable, not an earlier state.
-        names.iter().try_for_each(|name| storage.delete(name).map_err(io_error(storage, "remove", name)))
+        names
+            .iter()
+            .try_for_each(|name| storage.delete(name).map_err(io_error(storage, "remove", name)))
     }
 
-    /// The batch interval that it was made with.
+    /// The batch interval that the checkpoint in `storage` was made with.
     ///
     /// # Errors
     /// [`CheckpointError::Missing`] if no job has run on it.
-    pub fn interval(&self) -> Outcome<Duration> {
-        let missing = || CheckpointError::Missing { place: self.storage.locate("") };
-        self.loaded.image.program.as_ref().map(|program| program.interval).ok_or_else(missing)
+    pub fn stored_interval(storage: &dyn Storage, wait: Duration) -> Outcome<Duration> {
+        let missing = || CheckpointError::Missing { place: storage.locate("") };
+        // Before the lock, which would make the directory.
+        reader::list(storage)?.first().ok_or_else(missing)?;
+        let _lock = lock(storage, wait)?;
+        reader::load(storage, u64::MAX)?
+            .image
+            .program
+            .map(|program| program.interval)
+            .ok_or_else(missing)
     }
 
     /// Gives up the state of these names once the run has started.
@@ -95,16 +106,26 @@ impl Checkpoint {
     }
 
     /// Checks that a program can take over all that is stored, and hands that over.
-    pub(crate) fn adopt(&mut self, interval: Duration, signatures: BTreeMap<String, String>) -> Outcome<Option<Past>> {
+    pub(crate) fn adopt(
+        &mut self,
+        interval: Duration,
+        signatures: BTreeMap<String, String>,
+    ) -> Outcome<Option<Past>> {
         self.program = Program { interval, zero: Time::EPOCH, signatures };
         let image = &mut self.loaded.image;
         let Some(stored) = image.program.take() else { return Ok(None) };
         if stored.interval != interval {
-            return Err(CheckpointError::Interval { place: self.storage.locate(""), stored: stored.interval, wanted: interval });
+            return Err(CheckpointError::Interval {
+                place: self.storage.locate(""),
+                stored: stored.interval,
+                wanted: interval,
+            });
         }
         image.retain(|name| !self.discarded.contains(name));
         let mut state = NamedChanges::new();
-        for (name, stored) in stored.signatures.into_iter().filter(|(name, _)| !self.discarded.contains(name)) {
+        for (name, stored) in
+            stored.signatures.into_iter().filter(|(name, _)| !self.discarded.contains(name))
+        {
             match self.program.signatures.get(&name).cloned() {
                 Some(wanted) if wanted == stored => {
                     let merged = image.state.remove(&name).and_then(|mut history| history.pop());
@@ -115,7 +136,12 @@ impl Checkpoint {
                 None => return Err(CheckpointError::NoOwner { name, stored }),
             }
         }
-        let resume = Resume { zero: stored.zero, previous: image.previous, state, logged: std::mem::take(&mut image.logged) };
+        let resume = Resume {
+            zero: stored.zero,
+            previous: image.previous,
+            state,
+            logged: std::mem::take(&mut image.logged),
+        };
         self.is_sealed = image.sealed.is_some();
         if let Some((time, _)) = image.sealed {
             image.previous = time;
@@ -127,18 +153,30 @@ impl Checkpoint {
     /// does, the file was damaged later, and its input would be output twice.
     pub(crate) fn check_torn_tail(&self, in_sinks: Option<Time>) -> Outcome {
         match self.loaded.torn.iter().find(|name| matches!(name, Name::Log(2..))) {
-            Some(&name) if in_sinks > Some(self.loaded.image.previous) => Err(reader::flawed(&*self.storage, name, Flaw::Torn)),
+            Some(&name) if in_sinks > Some(self.loaded.image.previous) => {
+                Err(reader::flawed(&*self.storage, name, Flaw::Torn))
+            }
             _ => Ok(()),
         }
     }
 
     /// The first write, which also shows that the storage can be written and deposes any other job.
-    pub(crate) fn begin(&mut self, zero: Time, previous: Time, lead: Duration, changes: NamedChanges) -> Outcome {
+    pub(crate) fn begin(
+        &mut self,
+        zero: Time,
+        previous: Time,
+        lead: Duration,
+        changes: NamedChanges,
+    ) -> Outcome {
         for name in std::mem::take(&mut self.loaded.torn).iter().map(Name::to_string) {
-            log::warn!("dropping {}, which is incomplete and not needed", self.storage.locate(&name));
+            log::warn!(
+                "dropping {}, which is incomplete and not needed",
+                self.storage.locate(&name)
+            );
             self.storage.delete(&name).map_err(io_error(&*self.storage, "remove", &name))?;
         }
-        let (program, discarded) = (Program { zero, ..self.program.clone() }, self.discarded.clone());
+        let (program, discarded) =
+            (Program { zero, ..self.program.clone() }, self.discarded.clone());
         self.append(&Record::Start { program, previous, lead, discarded, changes })
     }
 
@@ -146,14 +184,23 @@ impl Checkpoint {
         let name = Name::Log(self.loaded.last + 1);
         let deposed = || CheckpointError::Deposed { file: self.storage.locate(&name.to_string()) };
         if std::mem::replace(&mut self.is_broken, true) {
-            return Err(io_error(&*self.storage, "write", "")(io::Error::other("an earlier write failed")));
+            return Err(io_error(&*self.storage, "write", "")(io::Error::other(
+                "an earlier write failed",
+            )));
         }
         let size = match write(&*self.storage, name, record) {
-            Err(CheckpointError::Io { cause, .. }) if cause.kind() == io::ErrorKind::AlreadyExists => return Err(deposed()),
+            Err(CheckpointError::Io { cause, .. })
+                if cause.kind() == io::ErrorKind::AlreadyExists =>
+            {
+                return Err(deposed());
+            }
             written => written?,
         };
         // The number may be free only because another job has used it and compacted it away.
-        if reader::list(&*self.storage)?.iter().any(|&other| other != name && other.number() >= name.number()) {
+        if reader::list(&*self.storage)?
+            .iter()
+            .any(|&other| other != name && other.number() >= name.number())
+        {
             return Err(deposed());
         }
         let Loaded { last, tail, .. } = &mut self.loaded;
@@ -170,13 +217,18 @@ impl Checkpoint {
     /// it, which bounds the directory.
     pub(crate) fn compact(&mut self, in_background: bool) -> Outcome {
         let (files, bytes) = self.loaded.tail;
-        let is_due = |snapshot_size: usize| files >= MAX_FILES || bytes > snapshot_size.max(MIN_BYTES);
-        if is_due(self.loaded.snapshot_size) || self.compaction.as_ref().is_some_and(JoinHandle::is_finished) {
+        let is_due =
+            |snapshot_size: usize| files >= MAX_FILES || bytes > snapshot_size.max(MIN_BYTES);
+        if is_due(self.loaded.snapshot_size)
+            || self.compaction.as_ref().is_some_and(JoinHandle::is_finished)
+        {
             self.await_compaction()?;
         }
         if is_due(self.loaded.snapshot_size) {
             let (storage, last) = (self.storage.clone(), self.loaded.last);
-            let thread = std::thread::Builder::new().name("microbeat-compactor".into()).spawn(move || compact(&*storage, last));
+            let thread = std::thread::Builder::new()
+                .name("microbeat-compactor".into())
+                .spawn(move || compact(&*storage, last));
             self.compaction = Some(thread.map_err(io_error(&*self.storage, "compact", ""))?);
             self.loaded.tail = (0, 0);
         }
@@ -192,7 +244,9 @@ impl Checkpoint {
 
     fn await_compaction(&mut self) -> Outcome {
         if let Some(thread) = self.compaction.take() {
-            let panicked = |_| io_error(&*self.storage, "compact", "")(io::Error::other("the storage panicked"));
+            let panicked = |_| {
+                io_error(&*self.storage, "compact", "")(io::Error::other("the storage panicked"))
+            };
             self.loaded.snapshot_size = thread.join().map_err(panicked)??;
         }
         Ok(())
@@ -211,7 +265,9 @@ fn lock(storage: &dyn Storage, wait: Duration) -> Outcome<Box<dyn Send>> {
     loop {
         match storage.try_lock().map_err(io_error(storage, "lock the checkpoint", ""))? {
             Some(lock) => return Ok(lock),
-            None if began.elapsed() >= wait.max(DYING_PROCESS) => return Err(CheckpointError::InUse { place: storage.locate("") }),
+            None if began.elapsed() >= wait.max(DYING_PROCESS) => {
+                return Err(CheckpointError::InUse { place: storage.locate("") });
+            }
             None => std::thread::sleep(Duration::from_millis(5)),
         }
     }
@@ -220,14 +276,17 @@ fn lock(storage: &dyn Storage, wait: Duration) -> Outcome<Box<dyn Send>> {
 fn write(storage: &dyn Storage, name: Name, body: &impl serde::Serialize) -> Outcome<usize> {
     let text = name.to_string();
     let file = file::encode(name, body).map_err(io::Error::other);
-    file.and_then(|file| storage.create(&text, &file).map(|()| file.len())).map_err(io_error(storage, "write", &text))
+    file.and_then(|file| storage.create(&text, &file).map(|()| file.len()))
+        .map_err(io_error(storage, "write", &text))
 }
 
 /// Folds all records up to `last` into a snapshot, and only then removes them.
 fn compact(storage: &dyn Storage, last: u64) -> Outcome<usize> {
     let snapshot = Name::Snapshot(last);
     let size = write(storage, snapshot, &reader::load(storage, last)?.image)?;
-    for name in reader::list(storage)?.into_iter().filter(|&name| name.number() <= last && name != snapshot) {
+    for name in
+        reader::list(storage)?.into_iter().filter(|&name| name.number() <= last && name != snapshot)
+    {
         let name = name.to_string();
         storage.delete(&name).map_err(io_error(storage, "remove", &name))?;
     }

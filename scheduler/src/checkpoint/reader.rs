@@ -21,7 +21,11 @@ pub(super) struct Loaded {
     pub(super) torn: Vec<Name>,
 }
 
-pub(super) fn io_error<'a>(storage: &'a dyn Storage, action: &'static str, name: &'a str) -> impl FnOnce(io::Error) -> CheckpointError + 'a {
+pub(super) fn io_error<'a>(
+    storage: &'a dyn Storage,
+    action: &'static str,
+    name: &'a str,
+) -> impl FnOnce(io::Error) -> CheckpointError + 'a {
     move |cause| CheckpointError::Io { action, place: storage.locate(name), cause }
 }
 
@@ -41,7 +45,10 @@ pub(super) fn flawed(storage: &dyn Storage, name: Name, flaw: Flaw) -> Checkpoin
     }
 }
 
-fn read<T: DeserializeOwned>(storage: &dyn Storage, name: Name) -> Result<(Result<T, Flaw>, usize), CheckpointError> {
+fn read<T: DeserializeOwned>(
+    storage: &dyn Storage,
+    name: Name,
+) -> Result<(Result<T, Flaw>, usize), CheckpointError> {
     let text = name.to_string();
     let bytes = storage.read(&text).map_err(io_error(storage, "read", &text))?;
     Ok((file::decode(name, &bytes), bytes.len()))
@@ -67,27 +74,41 @@ pub(super) fn load(storage: &dyn Storage, limit: u64) -> Result<Loaded, Checkpoi
         }
     }
     let end = names.last().map_or(0, |name| name.number());
-    let logs: std::collections::BTreeSet<_> = names.iter().filter(|name| matches!(name, Name::Log(_))).map(|name| name.number()).collect();
+    let logs: std::collections::BTreeSet<_> = names
+        .iter()
+        .filter(|name| matches!(name, Name::Log(_)))
+        .map(|name| name.number())
+        .collect();
     while loaded.last < end {
         let name = Name::Log(loaded.last + 1);
         if !logs.contains(&name.number()) {
             let problem = "is missing, and no snapshot covers it".into();
-            return Err(newest_flaw.unwrap_or_else(|| flawed(storage, name, Flaw::Damaged(problem))));
+            return Err(
+                newest_flaw.unwrap_or_else(|| flawed(storage, name, Flaw::Damaged(problem)))
+            );
         }
         match read(storage, name)? {
             (Ok(record), size) => {
                 loaded.image.apply(record);
-                (loaded.last, loaded.tail) = (name.number(), (loaded.tail.0 + 1, loaded.tail.1 + size));
+                (loaded.last, loaded.tail) =
+                    (name.number(), (loaded.tail.0 + 1, loaded.tail.1 + size));
             }
             // Only the very last write can have been under way at a crash.
-            (Err(Flaw::Torn), _) if name.number() == end && end < limit && !names.contains(&Name::Snapshot(end)) => {
+            (Err(Flaw::Torn), _)
+                if name.number() == end && end < limit && !names.contains(&Name::Snapshot(end)) =>
+            {
                 loaded.torn.push(name);
                 break;
             }
             (Err(flaw), _) => return Err(flawed(storage, name, flaw)),
         }
     }
-    let unusable = |problem| CheckpointError::Damaged { file: storage.locate(&Name::Log(loaded.last).to_string()), problem };
-    loaded.image.merge().map_err(|error| unusable(format!("or one before it holds state that cannot be decoded: {error}")))?;
+    let unusable = |problem| CheckpointError::Damaged {
+        file: storage.locate(&Name::Log(loaded.last).to_string()),
+        problem,
+    };
+    loaded.image.merge().map_err(|error| {
+        unusable(format!("or one before it holds state that cannot be decoded: {error}"))
+    })?;
     Ok(loaded)
 }

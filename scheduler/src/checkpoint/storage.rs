@@ -53,7 +53,10 @@ impl DirStorage {
 
     /// Makes `dir` and any missing parents, durably.
     pub fn create_dir(dir: &Path) -> io::Result<()> {
-        let missing: Vec<_> = dir.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
+        let missing: Vec<_> = dir
+            .ancestors()
+            .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
+            .collect();
         fs::create_dir_all(dir)?;
         missing.into_iter().filter_map(Path::parent).try_for_each(Self::sync_dir)
     }
@@ -67,7 +70,9 @@ impl Storage for DirStorage {
     fn list(&self) -> io::Result<Vec<String>> {
         match fs::read_dir(&self.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            entries => entries?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
+            entries => entries?
+                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+                .collect(),
         }
     }
 
@@ -79,9 +84,14 @@ impl Storage for DirStorage {
         self.swept.call_once(|| {
             // What an earlier crash left behind. If it cannot go, it only takes up room.
             let names = self.list().unwrap_or_default();
-            names.iter().filter(|name| name.starts_with(PARTIAL)).for_each(|name| drop(self.delete(name)));
+            names
+                .iter()
+                .filter(|name| name.starts_with(PARTIAL))
+                .for_each(|name| drop(self.delete(name)));
         });
-        let mut file = tempfile::Builder::new().prefix(PARTIAL).make_in(&self.dir, |path| File::create_new(path))?;
+        let mut file = tempfile::Builder::new()
+            .prefix(PARTIAL)
+            .make_in(&self.dir, |path| File::create_new(path))?;
         file.write_all(content)?;
         file.as_file().sync_all()?;
         file.persist_noclobber(self.dir.join(name))?;

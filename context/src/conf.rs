@@ -1,0 +1,166 @@
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use microbeat_clock::Clock;
+use microbeat_dstream::{OnBadRecord, Settings};
+use microbeat_scheduler::Options;
+
+use crate::Error;
+
+/// Timely keeps a queue for each pair of workers, so far more than the cores is surely a slip.
+const MAX_WORKERS: usize = 1024;
+
+/// The settings of a job. The defaults are meant for production.
+#[derive(Clone)]
+#[must_use]
+pub struct StreamingConf {
+    pub(crate) app_name: String,
+    master: Option<String>,
+    /// Their `seed`, `control`, `durable` and `interval` are filled in for each run.
+    pub(crate) engine: Settings,
+    pub(crate) scheduler: Options,
+    pub(crate) stop_timeout: Duration,
+    pub(crate) stop_on_signals: bool,
+    pub(crate) create_on_error: bool,
+    pub(crate) checkpoint_wait: Duration,
+    pub(crate) discarded: Vec<String>,
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+impl StreamingConf {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            app_name: "microbeat".into(),
+            master: None,
+            engine: Settings::new(cores()),
+            scheduler: Options::new(Duration::ZERO),
+            stop_timeout: Duration::from_secs(60),
+            stop_on_signals: false,
+            create_on_error: false,
+            checkpoint_wait: Duration::ZERO,
+            discarded: Vec::new(),
+        }
+    }
+
+    /// What to call the job in logs and on the dashboard.
+    pub fn app_name(self, name: impl Into<String>) -> Self {
+        Self { app_name: name.into(), ..self }
+    }
+
+    /// Worker threads in this process, from 1 to 1024. By default, one for each core.
+    pub fn workers(mut self, workers: usize) -> Self {
+        (self.engine.workers, self.master) = (workers, None);
+        self
+    }
+
+    /// Sets the workers as Spark does: `local` is one, `local[N]` is N, `local[*]` one for each core.
+    pub fn master(self, master: impl Into<String>) -> Self {
+        Self { master: Some(master.into()), ..self }
+    }
+
+    /// The clock that ticks and delays follow. By default, the system's.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.scheduler.clock = Arc::new(clock);
+        self.engine.clock = self.scheduler.clock.clone();
+        self
+    }
+
+    /// Sources pause once the open batch holds about this many bytes. By default, 128 MiB.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.engine.budget = bytes;
+        self
+    }
+
+    /// What a bad record does in streams that have no policy of their own. By default, it stops the job.
+    pub fn on_bad_record(mut self, policy: OnBadRecord) -> Self {
+        self.engine.on_bad_record = policy;
+        self
+    }
+
+    /// Stops gracefully once the input is used up, and closes a full batch without waiting for a tick.
+    pub fn drain(mut self, drain: bool) -> Self {
+        (self.engine.draining, self.scheduler.drain) = (drain, drain);
+        self
+    }
+
+    /// The most missed ticks that are all run; a longer gap is jumped. By default, 100.
+    pub fn max_missed_ticks(mut self, ticks: u32) -> Self {
+        self.scheduler.max_missed_ticks = ticks;
+        self
+    }
+
+    /// How long a stop may take before the open batch is abandoned. By default, a minute.
+    pub fn stop_timeout(self, stop_timeout: Duration) -> Self {
+        Self { stop_timeout, ..self }
+    }
+
+    /// Stops gracefully on SIGINT or SIGTERM, and at once on a second signal. Off by default.
+    pub fn stop_on_signals(self, stop_on_signals: bool) -> Self {
+        Self { stop_on_signals, ..self }
+    }
+
+    /// Moves a checkpoint that cannot be read aside, and starts afresh. Off by default.
+    pub fn create_on_error(self, create_on_error: bool) -> Self {
+        Self { create_on_error, ..self }
+    }
+
+    /// Waits this long for another job to let go of the checkpoint, instead of refusing to start.
+    pub fn wait_for_checkpoint(self, checkpoint_wait: Duration) -> Self {
+        Self { checkpoint_wait, ..self }
+    }
+
+    /// Gives up the state that the checkpoint holds under `name`, at every start with this setting.
+    pub fn discard_state(mut self, name: impl Into<String>) -> Self {
+        self.discarded.push(name.into());
+        self
+    }
+
+    pub(crate) fn resolve(mut self, interval: Duration) -> Result<Self, Error> {
+        if let Some(master) = self.master.take() {
+            self.engine.workers = match master.strip_prefix("local") {
+                Some("") => Some(1),
+                Some("[*]") => Some(cores()),
+                rest => {
+                    rest.and_then(|rest| rest.strip_prefix('[')?.strip_suffix(']')?.parse().ok())
+                }
+            }
+            .ok_or_else(|| {
+                Error::Conf(format!(
+                    "the master must be `local`, `local[N]` or `local[*]`, not {master:?}"
+                ))
+            })?;
+        }
+        if !(1..=MAX_WORKERS).contains(&self.engine.workers) {
+            return Err(Error::Conf(format!(
+                "there must be from 1 to {MAX_WORKERS} workers, not {}",
+                self.engine.workers
+            )));
+        } else if self.engine.budget == 0 {
+            return Err(Error::Conf("the memory budget must not be zero".into()));
+        }
+        microbeat_dstream::DStreamGraph::check_interval(interval)?;
+        self.scheduler.interval = interval;
+        Ok(self)
+    }
+}
+
+impl Default for StreamingConf {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for StreamingConf {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("StreamingConf");
+        fields
+            .field("app_name", &self.app_name)
+            .field("workers", &self.engine.workers)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,101 @@
+//! How far a file has been read.
+
+use std::ffi::OsString;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+/// So many bytes at each end of what was read make up a file's fingerprint.
+const PRINT: u64 = 256;
+
+/// What the checkpoint holds of a file.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// Relative to the root, as last seen.
+    pub(super) name: OsString,
+    /// The bytes that were used; in a gzip file, of its content.
+    pub(super) offset: u64,
+    /// The bytes of the file itself that must stay as they are, and their fingerprint.
+    pub(super) covered: u64,
+    pub(super) print: u32,
+    pub(super) at: Place,
+    pub(super) has_grown: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Place {
+    #[default]
+    BetweenRecords,
+    /// In a line whose rest is dropped.
+    Skipping,
+    /// After a line that was taken without its newline.
+    AfterUnendedLine,
+    /// In a gzip file that has more content in the bytes that are covered.
+    InsideArchive,
+    /// In a gzip file that is passed over for good.
+    Abandoned,
+}
+
+pub(super) fn fingerprint(file: &File, covered: u64) -> io::Result<u32> {
+    let (mut bytes, length) = ([0; 2 * PRINT as usize], covered.min(PRINT) as usize);
+    file.read_exact_at(&mut bytes[..length], 0)?;
+    file.read_exact_at(&mut bytes[length..2 * length], covered - length as u64)?;
+    Ok(crc32fast::hash(&bytes[..2 * length]))
+}
+
+/// A file's cursor, and what this run has seen of it.
+pub(super) struct Tracked {
+    pub(super) cursor: Cursor,
+    pub(super) size: u64,
+    pub(super) modified: SystemTime,
+    /// When the size or the time last changed.
+    pub(super) changed: Instant,
+    /// Whether it was opened, and found unchanged long enough after its last change that another
+    /// change could not hide behind the same modification time.
+    pub(super) is_examined: bool,
+    /// Whether it ends in part of a record, which waits for the file to settle.
+    pub(super) has_tail: bool,
+}
+
+impl Tracked {
+    pub(super) fn new(cursor: Cursor) -> Self {
+        Self {
+            cursor,
+            size: 0,
+            modified: SystemTime::UNIX_EPOCH,
+            changed: Instant::now(),
+            is_examined: false,
+            has_tail: false,
+        }
+    }
+
+    pub(super) fn observe(&mut self, metadata: &Metadata) {
+        let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+        if (metadata.len(), modified) != (self.size, self.modified) {
+            self.cursor.has_grown |= self.size > 0 && metadata.len() > self.size;
+            (self.size, self.modified, self.changed, self.is_examined) =
+                (metadata.len(), modified, Instant::now(), false);
+        }
+    }
+
+    /// The file system's clock is the system's, whatever the job's is.
+    pub(super) fn unchanged_for(&self) -> Duration {
+        self.modified.elapsed().unwrap_or_default().max(self.changed.elapsed())
+    }
+
+    pub(super) fn has_settled(&self, settle: [Duration; 2]) -> bool {
+        self.unchanged_for() >= settle[usize::from(self.cursor.has_grown)]
+    }
+
+    /// The bytes of the file that wait to be read. A gzip file waits whole until it is done.
+    pub(super) fn unread(&self) -> u64 {
+        if self.cursor.at == Place::InsideArchive {
+            self.size
+        } else {
+            self.size.saturating_sub(self.cursor.covered)
+        }
+    }
+}

@@ -1,0 +1,328 @@
+//! Cuts what is new in one file into splits.
+
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flate2::bufread::MultiGzDecoder;
+use microbeat_dstream::{NoticeKind, SourceContext};
+
+use super::cursor::{Cursor, Place, Tracked, fingerprint};
+use super::listing::{FileId, Pattern};
+use super::split::{Content, FileSplit, Inflated};
+use crate::input::SPLIT_BYTES;
+use crate::input::cutter::{Buffer, Cutter};
+use crate::input::format::About;
+use crate::input::framing::{EXCERPT, Framing};
+use crate::io::{failed, unless};
+
+/// Two changes this close together may leave the same modification time.
+const CLOCK_GRAIN: Duration = Duration::from_secs(2);
+/// Most lines end within this many bytes of any offset.
+const PEEK: u64 = 1024;
+
+pub(super) struct OpenFile {
+    pub(super) id: FileId,
+    path: PathBuf,
+    file: Arc<File>,
+    /// As it was when opened. What comes later waits for its turn.
+    size: u64,
+    framing: Framing,
+    mark: u64,
+    archive: Option<Box<Archive>>,
+}
+
+struct Archive {
+    content: MultiGzDecoder<BufReader<io::Take<Arc<File>>>>,
+    buffer: Buffer,
+    cutter: Cutter,
+    /// The content that earlier runs or looks have used.
+    skip: u64,
+    at_end: bool,
+}
+
+pub(super) enum Step {
+    Split(Box<FileSplit>),
+    Done,
+}
+
+impl OpenFile {
+    /// `None` if the name no longer leads to that file.
+    pub(super) fn open(
+        pattern: &Pattern,
+        id: FileId,
+        tracked: &mut Tracked,
+        framing: Framing,
+        context: &SourceContext,
+    ) -> io::Result<Option<Self>> {
+        let path = pattern.root.join(&tracked.cursor.name);
+        let open = |tracked: &mut Tracked| {
+            let Some(file) = unless(ErrorKind::NotFound, File::open(&path))? else {
+                return Ok(None);
+            };
+            let metadata = file.metadata()?;
+            if FileId::of(&metadata) != id {
+                return Ok(None);
+            }
+            tracked.observe(&metadata);
+            (tracked.is_examined, tracked.has_tail) =
+                (tracked.unchanged_for() > CLOCK_GRAIN, false);
+            let cursor = &mut tracked.cursor;
+            if cursor.covered > 0
+                && unless(ErrorKind::UnexpectedEof, fingerprint(&file, cursor.covered))?
+                    != Some(cursor.print)
+            {
+                let message = format_args!(
+                    "{} was truncated or rewritten, and is read from its start",
+                    path.display()
+                );
+                context.notify(NoticeKind::FileTruncated, message);
+                *cursor = Cursor {
+                    name: std::mem::take(&mut cursor.name),
+                    has_grown: cursor.has_grown,
+                    ..Cursor::default()
+                };
+            }
+            let mut head = [0; 3];
+            let length = file.read_at(&mut head, 0)?;
+            let (file, size, (marked, mark)) =
+                (Arc::new(file), tracked.size, framing.for_input(&head[..length]));
+            let is_archive =
+                path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+            let archive = is_archive.then(|| {
+                let content =
+                    MultiGzDecoder::new(BufReader::with_capacity(1 << 16, file.clone().take(size)));
+                Box::new(Archive {
+                    content,
+                    buffer: Buffer::default(),
+                    cutter: Cutter::new(framing),
+                    skip: cursor.offset,
+                    at_end: false,
+                })
+            });
+            Ok(Some(Self {
+                id,
+                path: path.clone(),
+                file,
+                size,
+                framing: marked,
+                mark: mark as u64,
+                archive,
+            }))
+        };
+        open(tracked).map_err(failed("read", &path))
+    }
+
+    pub(super) fn skip_all(&mut self, tracked: &mut Tracked) -> io::Result<()> {
+        let last_unit = self.size.saturating_sub(self.framing.unit() as u64);
+        let (offset, at) = match self.framing {
+            _ if self.size == 0 => return Ok(()),
+            _ if self.archive.is_some() => (self.size, Place::Abandoned),
+            Framing::Fixed(length) => {
+                (self.size - self.size % length as u64, Place::BetweenRecords)
+            }
+            _ if self.size == self.mark || self.last_end(last_unit, self.size, None)?.is_some() => {
+                (self.size, Place::BetweenRecords)
+            }
+            _ => (self.size, Place::Skipping),
+        };
+        self.advance(&mut tracked.cursor, offset, at)
+    }
+
+    /// `is_final` says that no more is coming, so that an unended last line counts.
+    pub(super) fn step(
+        &mut self,
+        tracked: &mut Tracked,
+        is_final: bool,
+        max_records: Option<u64>,
+        context: &SourceContext,
+    ) -> io::Result<Step> {
+        let content = match self.archive.take() {
+            Some(mut archive) => {
+                let content = self.inflate(&mut archive, tracked, is_final, max_records);
+                self.archive = Some(archive);
+                content
+            }
+            None => self.cut(tracked, is_final, max_records, context),
+        };
+        // A file that shrinks under us is noticed at the next look.
+        Ok(unless(ErrorKind::UnexpectedEof, content)
+            .map_err(failed("read", &self.path))?
+            .flatten()
+            .map_or(Step::Done, |content| {
+                let (name, file) = (tracked.cursor.name.clone(), self.file.clone());
+                Step::Split(Box::new(FileSplit::new(
+                    self.id,
+                    name,
+                    file,
+                    content,
+                    context.is_durable(),
+                )))
+            }))
+    }
+
+    fn cut(
+        &self,
+        tracked: &mut Tracked,
+        is_final: bool,
+        max_records: Option<u64>,
+        context: &SourceContext,
+    ) -> io::Result<Option<Content>> {
+        let (cursor, unit) = (&mut tracked.cursor, self.framing.unit() as u64);
+        let start = cursor.offset.max(self.mark);
+        if start >= self.size {
+            return Ok(None);
+        }
+        let plain = |range, defect| {
+            Some(Content { range, about: About::new(self.framing, defect), inflated: None })
+        };
+        let reach = self.size.min(start + (SPLIT_BYTES as u64).next_multiple_of(unit));
+        if cursor.at == Place::Skipping {
+            let (end, at) = match self.last_end(start, reach, Some(1))? {
+                Some(end) => (end, Place::BetweenRecords),
+                None => (reach - (reach - start) % unit, Place::Skipping),
+            };
+            self.advance(cursor, end, at)?;
+            return Ok(plain(end..end, None).filter(|_| end > start));
+        }
+        if cursor.at == Place::AfterUnendedLine {
+            let mut next = vec![0; (self.size - start).min(2 * unit) as usize];
+            self.file.read_exact_at(&mut next, start)?;
+            let is_bare = |end: &usize| next[..*end].iter().all(|byte| b"\r\n\0".contains(byte));
+            let newline = self.framing.ends(&next).next().filter(is_bare).unwrap_or(0) as u64;
+            if newline == 0 {
+                let message = format_args!(
+                    "{} goes on after a line that was taken as complete, so the rest is a line of its own",
+                    self.path.display()
+                );
+                context.notify(NoticeKind::InputSkipped, message);
+            }
+            self.advance(cursor, start + newline, Place::BetweenRecords)?;
+            return Ok(plain(start..start, None));
+        }
+        let too_far = start.saturating_add(self.framing.limit() as u64);
+        let (mut end, mut searched) = (self.last_end(start, reach, max_records)?, reach);
+        while end.is_none() && searched < self.size && searched <= too_far {
+            let next = self.size.min(searched + (reach - start));
+            (end, searched) = (self.last_end(searched, next, Some(1))?, next);
+        }
+        match end {
+            Some(end) => {
+                self.advance(cursor, end, Place::BetweenRecords).map(|()| plain(start..end, None))
+            }
+            None if searched > too_far => {
+                self.advance(cursor, searched - (searched - start) % unit, Place::Skipping)?;
+                Ok(plain(
+                    start..searched.min(start + EXCERPT as u64),
+                    Some(self.framing.too_long()),
+                ))
+            }
+            None if is_final => {
+                let at = if let Framing::Fixed(_) = self.framing {
+                    Place::BetweenRecords
+                } else {
+                    Place::AfterUnendedLine
+                };
+                self.advance(cursor, self.size, at).map(|()| plain(start..self.size, None))
+            }
+            None => {
+                tracked.has_tail = true;
+                Ok(None)
+            }
+        }
+    }
+
+    /// The end of the last whole record in `from..to`, or of record `max_records` if that is sooner.
+    fn last_end(&self, from: u64, to: u64, max_records: Option<u64>) -> io::Result<Option<u64>> {
+        let search = |from: u64| {
+            let mut bytes = vec![0; (to - from) as usize];
+            self.file.read_exact_at(&mut bytes, from)?;
+            Ok(self.framing.cut(&bytes, max_records).map(|end| from + end as u64))
+        };
+        let unit = self.framing.unit() as u64;
+        let near_the_end = from + (to - from).saturating_sub(PEEK) / unit * unit;
+        match max_records {
+            None if near_the_end > from => {
+                search(near_the_end)?.map_or_else(|| search(from), |end| Ok(Some(end)))
+            }
+            _ => search(from),
+        }
+    }
+
+    fn advance(&self, cursor: &mut Cursor, offset: u64, at: Place) -> io::Result<()> {
+        let covered = if self.archive.is_some() { self.size } else { offset };
+        cursor.print = fingerprint(&self.file, covered)?;
+        (cursor.offset, cursor.covered, cursor.at) = (offset, covered, at);
+        Ok(())
+    }
+
+    /// A gzip file cannot be entered in the middle, so its content is cut here and travels inline.
+    fn inflate(
+        &self,
+        archive: &mut Archive,
+        tracked: &mut Tracked,
+        is_final: bool,
+        max_records: Option<u64>,
+    ) -> io::Result<Option<Content>> {
+        let Archive { content, buffer, cutter, skip, at_end } = archive;
+        let cursor = &mut tracked.cursor;
+        if cursor.at == Place::Abandoned
+            || cursor.at != Place::InsideArchive && cursor.covered == self.size
+        {
+            return Ok(None);
+        }
+        (cursor.print, cursor.covered, cursor.at) =
+            (fingerprint(&self.file, self.size)?, self.size, Place::InsideArchive);
+        loop {
+            let is_used = buffer.offset < *skip;
+            let block = match cutter.cut(buffer, max_records.filter(|_| !is_used), *at_end) {
+                Some(block) => block,
+                None if *at_end => {
+                    cursor.at = Place::BetweenRecords;
+                    return Ok(None);
+                }
+                None => match buffer.fill(content) {
+                    Ok(length) => {
+                        *at_end = length == 0;
+                        continue;
+                    }
+                    // It may be that the file is still being copied.
+                    Err(error) if error.kind() == ErrorKind::UnexpectedEof && !is_final => {
+                        tracked.has_tail = true;
+                        return Ok(None);
+                    }
+                    Err(error) if error.raw_os_error().is_some() => return Err(error),
+                    Err(error) => {
+                        cursor.at = Place::Abandoned;
+                        let block = cutter.failure(format!("the gzip data is damaged or cut short ({error}), so the rest of the file cannot be read"));
+                        return Ok(Some(Content {
+                            range: 0..0,
+                            about: block.about,
+                            inflated: Some(Inflated(block.first, Vec::new())),
+                        }));
+                    }
+                },
+            };
+            if buffer.offset <= *skip {
+                continue;
+            }
+            let (mut block, mut start) = (block, cutter.start);
+            if block.about.defect.is_none() && start < *skip {
+                let used: Vec<u8> = block.bytes.drain(..(*skip - start) as usize).collect();
+                (start, block.first) = (*skip, block.first + cutter.framing.count(&used));
+            } else if start < *skip {
+                continue;
+            }
+            cursor.offset = buffer.offset;
+            let range = start..start + block.bytes.len() as u64;
+            return Ok(Some(Content {
+                range,
+                about: block.about,
+                inflated: Some(Inflated(block.first, block.bytes)),
+            }));
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! A range of a file, and how a worker reads it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use flate2::bufread::MultiGzDecoder;
+use microbeat_dstream::{BoxError, Data, Emitter, SplitReader};
+use serde::{Deserialize, Serialize};
+
+use super::listing::{FileId, Pattern};
+use crate::input::format::About;
+use crate::input::framing::Framing;
+use crate::input::{Format, SPLIT_BYTES};
+use crate::io::{failed, unless};
+
+/// Whole records in one file.
+#[derive(Serialize, Deserialize)]
+pub struct FileSplit {
+    id: FileId,
+    name: OsString,
+    content: Content,
+    checksum: Checksum,
+    /// Within a process, this keeps hold of a file that is renamed or removed meanwhile.
+    #[serde(skip)]
+    file: Option<Arc<File>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Content {
+    pub(super) range: Range<u64>,
+    pub(super) about: About,
+    /// For a gzip file: how many records come before, and the bytes until they have been read.
+    pub(super) inflated: Option<Inflated>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Inflated(pub(super) u64, #[serde(with = "serde_bytes")] pub(super) Vec<u8>);
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Checksum {
+    Unwanted,
+    Wanted,
+    /// The split was read before, so this is a replay.
+    Is(u32),
+}
+
+impl FileSplit {
+    pub(super) fn new(
+        id: FileId,
+        name: OsString,
+        file: Arc<File>,
+        content: Content,
+        durable: bool,
+    ) -> Self {
+        Self {
+            id,
+            name,
+            content,
+            checksum: if durable { Checksum::Wanted } else { Checksum::Unwanted },
+            file: Some(file),
+        }
+    }
+}
+
+pub(super) struct FileReader<T> {
+    pattern: Pattern,
+    format: Format<T>,
+    bytes: Vec<u8>,
+    /// The last file that records were counted in, an offset, and the count up to there.
+    counted: (FileId, u64, u64),
+    /// The gzip file that was replayed last, and how far.
+    replayed: Option<(FileId, u64, Box<dyn Read>)>,
+}
+
+impl<T: Data> FileReader<T> {
+    pub(super) fn new(pattern: Pattern, format: Format<T>) -> Self {
+        Self { pattern, format, bytes: Vec::new(), counted: Default::default(), replayed: None }
+    }
+
+    /// Finds the file under the name that it had, or else wherever it was renamed to.
+    fn open(&self, id: FileId, path: &Path) -> io::Result<Option<Arc<File>>> {
+        let open = |path: &Path| {
+            let file = unless(ErrorKind::NotFound, File::open(path))?;
+            Ok(file
+                .filter(|file| file.metadata().is_ok_and(|metadata| FileId::of(&metadata) == id))
+                .map(Arc::new))
+        };
+        if let found @ (Ok(Some(_)) | Err(_)) = open(path) {
+            return found;
+        }
+        let mut renamed = None;
+        self.pattern.list(&|inode| inode == id.inode, &mut |found| {
+            if FileId::of(&found.metadata) == id {
+                renamed = Some(self.pattern.root.join(found.name));
+            }
+        })?;
+        renamed.map_or(Ok(None), |path| open(&path))
+    }
+
+    fn load(&mut self, id: FileId, file: &Arc<File>, content: &Content) -> io::Result<()> {
+        let Range { start, end } = content.range;
+        if content.inflated.is_none() {
+            // Checked first, so that a length from a checkpoint is never taken on trust.
+            if end < start || end - start > 2 * SPLIT_BYTES as u64 && end > file.metadata()?.len() {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            self.bytes.resize((end - start) as usize, 0);
+            self.bytes.shrink_to(4 * SPLIT_BYTES);
+            return file.read_exact_at(&mut self.bytes, start);
+        }
+        let resumed =
+            self.replayed.take().filter(|(other, offset, _)| *other == id && *offset <= start);
+        let (_, offset, mut content) = resumed.unwrap_or_else(|| {
+            (id, 0, Box::new(MultiGzDecoder::new(BufReader::new(file.clone()))))
+        });
+        io::copy(&mut content.by_ref().take(start - offset), &mut io::sink())?;
+        self.bytes.clear();
+        content.by_ref().take(end.saturating_sub(start)).read_to_end(&mut self.bytes)?;
+        self.replayed = Some((id, end, content));
+        Ok(())
+    }
+}
+
+/// Counts the records before `offset`. Only a bad record needs that, so it is done only then.
+fn count_before(
+    counted: &mut (FileId, u64, u64),
+    id: FileId,
+    file: &File,
+    framing: Framing,
+    offset: u64,
+) -> io::Result<u64> {
+    if counted.0 != id || counted.1 > offset {
+        *counted = (id, 0, 0);
+    }
+    while counted.1 < offset {
+        let mut bytes = vec![
+            0;
+            (offset - counted.1).min(SPLIT_BYTES.next_multiple_of(framing.unit()) as u64)
+                as usize
+        ];
+        file.read_exact_at(&mut bytes, counted.1)?;
+        *counted = (id, counted.1 + bytes.len() as u64, counted.2 + framing.count(&bytes));
+    }
+    Ok(counted.2)
+}
+
+impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
+    fn read(&mut self, split: &mut FileSplit, out: &mut Emitter<'_, T>) -> Result<(), BoxError> {
+        let FileSplit { id, name, content, checksum, file } = split;
+        let (path, mut file, start) =
+            (self.pattern.root.join(name), file.take(), content.range.start);
+        let is_replay = matches!(checksum, Checksum::Is(_));
+        let unusable = |what: &str| match is_replay {
+            true => format!(
+                "{} {what}, but an uncommitted batch must read it again. Put it back as it was, or give up this source's position and that input with `discard_state`",
+                path.display()
+            ),
+            false => format!(
+                "{} {what}. Every process of a cluster must see the same files",
+                path.display()
+            ),
+        };
+        match &mut content.inflated {
+            _ if content.range.is_empty() => self.bytes.clear(),
+            Some(Inflated(_, bytes)) if !is_replay => self.bytes = std::mem::take(bytes),
+            _ => {
+                if file.is_none() {
+                    file = self.open(*id, &path).map_err(failed("read", &path))?;
+                }
+                let file = file.as_ref().ok_or_else(|| unusable("is gone"))?;
+                if unless(ErrorKind::UnexpectedEof, self.load(*id, file, content))
+                    .map_err(failed("read", &path))?
+                    .is_none()
+                {
+                    if is_replay {
+                        return Err(unusable("has changed").into());
+                    }
+                    // It was truncated just now, which the planner will notice and report.
+                    (content.range, content.about) = (0..0, About::default());
+                    self.bytes.clear();
+                }
+            }
+        }
+        if *checksum != Checksum::Unwanted {
+            let found = Checksum::Is(crc32fast::hash(&self.bytes));
+            if std::mem::replace(checksum, found) != found && is_replay {
+                return Err(unusable("has changed").into());
+            }
+        }
+        let framing = self.format.framing_of(&content.about);
+        let mut locate = |index: u64| {
+            let before = match (&content.inflated, &file) {
+                (Some(Inflated(before, _)), _) => Some(*before),
+                (None, file) => file.as_ref().and_then(|file| {
+                    count_before(&mut self.counted, *id, file, framing, start).ok()
+                }),
+            };
+            let position = framing.position(before.unwrap_or(0) + index + 1);
+            let from = if before.is_some() { String::new() } else { format!(" from byte {start}") };
+            format!("{position}{from} of {}", path.display())
+        };
+        match start {
+            0 => out.locate(format_args!("{}", path.display())),
+            _ => out.locate(format_args!("those that begin at byte {start} of {}", path.display())),
+        }
+        self.format.read(&content.about, &self.bytes, &mut locate, out)
+    }
+}

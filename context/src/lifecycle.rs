@@ -1,0 +1,165 @@
+//! Where a context stands, shared between its users and its threads.
+
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use microbeat_dstream::Control;
+use microbeat_scheduler::{Handle, Stop};
+use parking_lot::{Condvar, Mutex};
+
+use crate::Error;
+
+/// After an abort, how long running closures get to return before their threads are given up.
+const LAST_CHANCE: Duration = Duration::from_secs(2);
+
+/// Where a [`StreamingContext`](crate::StreamingContext) stands. It only moves forwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ContextState {
+    /// The graph can be built.
+    #[default]
+    Initialized,
+    /// It was started.
+    Active,
+    /// It has stopped or failed, and its threads are gone.
+    Stopped,
+}
+
+#[derive(Default)]
+pub(crate) struct Lifecycle {
+    pub(crate) scheduler: Handle,
+    status: Mutex<Status>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Status {
+    state: ContextState,
+    /// Sources and workers are up.
+    is_running: bool,
+    /// The thread that drives the job is about to end.
+    driver_is_done: bool,
+    error: Option<Error>,
+    /// The engine of the current run.
+    control: Control,
+    wakers: Vec<Waker>,
+}
+
+impl Lifecycle {
+    pub(crate) fn state(&self) -> ContextState {
+        self.status.lock().state
+    }
+
+    /// Moves on to `next` if the context has not started and `prepare` succeeds.
+    pub(crate) fn while_initialized<T>(
+        &self,
+        next: ContextState,
+        prepare: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut status = self.status.lock();
+        match status.state {
+            ContextState::Initialized => prepare().inspect(|_| status.state = next),
+            ContextState::Active => Err(Error::AlreadyStarted),
+            ContextState::Stopped => Err(Error::Stopped),
+        }
+    }
+
+    /// A control for a new run, which already knows of any stop that was asked for.
+    pub(crate) fn new_control(&self) -> Control {
+        let mut status = self.status.lock();
+        status.control = Control::default();
+        self.scheduler.requested_stop().into_iter().for_each(|how| pass_on(how, &status.control));
+        status.control.clone()
+    }
+
+    pub(crate) fn request_stop(&self, how: Stop) {
+        self.update(|status| {
+            if status.state == ContextState::Initialized {
+                status.state = ContextState::Stopped;
+            }
+            self.scheduler.stop(how);
+            pass_on(how, &status.control);
+        });
+    }
+
+    pub(crate) fn is_own_thread(&self) -> bool {
+        self.status.lock().control.is_on_worker()
+    }
+
+    pub(crate) fn set_running(&self) {
+        self.update(|status| status.is_running = true);
+    }
+
+    pub(crate) fn set_driver_done(&self) {
+        self.update(|status| status.driver_is_done = true);
+    }
+
+    pub(crate) fn set_stopped(&self, outcome: Result<(), Error>) {
+        self.update(|status| (status.state, status.error) = (ContextState::Stopped, outcome.err()));
+    }
+
+    /// Waits for the driver, and holds a stop to its deadline. Returns whether the driver has ended,
+    /// and whether the deadline was missed.
+    pub(crate) fn supervise(&self, stop_timeout: Duration) -> (bool, bool) {
+        self.wait(Duration::MAX, |status| {
+            status.driver_is_done || self.scheduler.requested_stop().is_some()
+        });
+        if self.wait(stop_timeout, |status| status.driver_is_done) {
+            return (true, false);
+        }
+        self.request_stop(Stop::Now);
+        (self.wait(LAST_CHANCE, |status| status.driver_is_done), true)
+    }
+
+    /// Returns whether the job got as far as running. If not, it has stopped.
+    pub(crate) fn await_start(&self) -> bool {
+        self.wait(Duration::MAX, |status| {
+            status.is_running || status.state == ContextState::Stopped
+        });
+        self.status.lock().is_running
+    }
+
+    pub(crate) fn await_stop(&self, timeout: Duration) -> bool {
+        self.wait(timeout, |status| status.state == ContextState::Stopped)
+    }
+
+    pub(crate) fn poll_stop(&self, task: &mut Context<'_>) -> Poll<()> {
+        let mut status = self.status.lock();
+        if status.state == ContextState::Stopped {
+            return Poll::Ready(());
+        } else if !status.wakers.iter().any(|waker| waker.will_wake(task.waker())) {
+            status.wakers.push(task.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    pub(crate) fn outcome(&self) -> Result<(), Error> {
+        self.status.lock().error.clone().map_or(Ok(()), Err)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Status)) {
+        let mut status = self.status.lock();
+        change(&mut status);
+        let wakers = std::mem::take(&mut status.wakers);
+        drop(status);
+        self.changed.notify_all();
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    fn wait(&self, timeout: Duration, done: impl Fn(&Status) -> bool) -> bool {
+        let mut status = self.status.lock();
+        match Instant::now().checked_add(timeout) {
+            Some(deadline) => {
+                drop(self.changed.wait_while_until(&mut status, |status| !done(status), deadline))
+            }
+            None => self.changed.wait_while(&mut status, |status| !done(status)),
+        }
+        done(&status)
+    }
+}
+
+fn pass_on(stop: Stop, control: &Control) {
+    match stop {
+        Stop::Gracefully => control.request_stop(),
+        Stop::Now => control.abort(),
+    }
+}

@@ -1,0 +1,54 @@
+use super::Context;
+use super::port::CHUNK;
+use crate::Origin;
+
+/// Records in runs of one [`Origin`]. It is a [`SinkWriter`](crate::SinkWriter) that hands them
+/// on as its part, for a sink that needs the whole batch in one place and in order.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Runs<T>(pub(crate) Vec<(Origin, Vec<T>)>);
+
+impl<T> Runs<T> {
+    /// A run stops growing at this length, so that it is cheap to move and to free.
+    const RUN: usize = 16 * CHUNK;
+
+    /// The run that records from `origin` go on the end of.
+    pub(crate) fn run(&mut self, origin: &Origin) -> &mut Vec<T> {
+        if !self
+            .0
+            .last()
+            .is_some_and(|(last, run)| last == origin && run.len() + CHUNK <= Self::RUN)
+        {
+            self.0.push((origin.clone(), Vec::new()));
+        }
+        &mut self.0.last_mut().expect("there is a run").1
+    }
+
+    pub(crate) fn keep(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>) {
+        cx.hold(chunk);
+        self.run(origin).append(chunk);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(|(_, run)| run.len()).sum()
+    }
+
+    /// The runs of all parts, in the order of the input.
+    pub fn merge(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut runs: Vec<_> = parts.into_iter().flat_map(|part| part.0).collect();
+        runs.sort_by(|a, b| a.0.cmp(&b.0));
+        Self(runs)
+    }
+
+    /// The records of all runs.
+    pub fn into_records(self) -> Vec<T> {
+        let mut records = Vec::with_capacity(self.len());
+        self.0.into_iter().for_each(|(_, mut run)| records.append(&mut run));
+        records
+    }
+}
+
+impl<T> Default for Runs<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}

@@ -1,0 +1,28 @@
+//! A job inside a tokio service: tasks send to it, read from it and wait for it, and none blocks.
+
+use microbeat::prelude::*;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), BoxError> {
+    let ssc = StreamingContext::new(StreamingConf::new().drain(true), Duration::from_millis(200))?;
+    let (requests, paths) = ssc.channel_stream::<String>();
+    let mut hits = paths.count_by_value().to_channel(4);
+    // Starting can take a while, if there is a checkpoint to load.
+    let starter = ssc.clone();
+    tokio::task::spawn_blocking(move || starter.start()).await??;
+
+    // The input ends when this task drops the sender, and then the job drains.
+    let server = tokio::spawn(async move {
+        for path in ["/", "/docs", "/", "/pricing"].iter().cycle().take(12) {
+            requests.send_async(path.to_string()).await?;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok::<(), BoxError>(())
+    });
+
+    while let Some((batch, counts)) = hits.next_async().await {
+        println!("{}: {counts:?}", batch.time);
+    }
+    ssc.terminated().await?;
+    server.await?
+}

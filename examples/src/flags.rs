@@ -1,0 +1,52 @@
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use microbeat::prelude::*;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every example")]
+pub(crate) struct Flags {
+    /// The batch interval, such as 50ms, 2s, 10m or 1h
+    #[arg(long, value_name = "D", default_value = "1s", value_parser = duration)]
+    batch: Duration,
+    /// Worker threads in this process [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+    /// Save every record in PREFIX-<batch time>/part-NNNNN instead of printing the first ten
+    #[arg(long, value_name = "PREFIX")]
+    pub(crate) out: Option<PathBuf>,
+    /// Stop once the input is used up
+    #[arg(long)]
+    drain: bool,
+    /// Keep checkpoints in DIR, and resume from them
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// Count and log bad records instead of stopping at the first
+    #[arg(long)]
+    skip_bad_records: bool,
+}
+
+/// Parses a duration such as `50ms`, `2s`, `10m` or `1h`.
+pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(text)
+}
+
+impl Flags {
+    pub(crate) fn context(&self, name: &str) -> Result<StreamingContext, BoxError> {
+        let mut conf = StreamingConf::new().app_name(name).stop_on_signals(true).drain(self.drain);
+        if let Some(workers) = self.workers {
+            conf = conf.workers(workers);
+        }
+        if self.skip_bad_records {
+            conf = conf.on_bad_record(OnBadRecord::Skip);
+        }
+        let ssc = StreamingContext::new(conf, self.batch)?;
+        if let Some(dir) = &self.checkpoint {
+            ssc.checkpoint(dir)?;
+        }
+        if self.drain && std::io::stderr().is_terminal() {
+            ssc.add_streaming_listener(crate::progress::Progress::new());
+        }
+        Ok(ssc)
+    }
+}

@@ -1,0 +1,65 @@
+//! What all examples share: the command line, the way they end, and input for a run without any.
+
+mod flags;
+mod progress;
+mod self_fed;
+
+use std::fmt::Debug;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Args, FromArgMatches};
+use microbeat::output::TextLine;
+use microbeat::prelude::*;
+
+pub use flags::duration;
+pub use self_fed::SAMPLE_TEXT;
+
+/// A context that was set up from the command line.
+pub struct Example {
+    ssc: StreamingContext,
+    flags: flags::Flags,
+}
+
+/// Parses the command line, lets `build` add to the graph, and runs the job to its end.
+pub fn run<A: Args>(
+    name: &'static str,
+    build: impl FnOnce(&Example, A) -> Result<(), BoxError>,
+) -> ExitCode {
+    env_logger::init_from_env(env_logger::Env::default().default_filter_or("warn"));
+    let matches =
+        A::augment_args(flags::Flags::augment_args(clap::Command::new(name))).get_matches();
+    let flags = flags::Flags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let args = A::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let outcome = flags.context(name).and_then(|ssc| {
+        let example = Example { ssc, flags };
+        build(&example, args)?;
+        example.start()?;
+        Ok(example.await_termination()?)
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let _ = writeln!(std::io::stderr(), "{name}: {error}");
+    let is_usage = matches!(
+        error.downcast_ref(),
+        Some(microbeat::Error::Conf(_) | microbeat::Error::Graph(_))
+    );
+    ExitCode::from(if is_usage { 2 } else { 1 })
+}
+
+impl Example {
+    /// Saves the stream under `--out`, or else prints it.
+    #[track_caller]
+    pub fn show<T: microbeat::Data + Debug + TextLine>(&self, stream: &DStream<T>) {
+        match &self.flags.out {
+            Some(prefix) => stream.save_as_text_files(prefix),
+            None => stream.print(),
+        };
+    }
+}
+
+impl std::ops::Deref for Example {
+    type Target = StreamingContext;
+    fn deref(&self) -> &StreamingContext {
+        &self.ssc
+    }
+}

@@ -1,0 +1,73 @@
+//! Input for an example that was given none: one sample for each batch, and then a stop.
+
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+
+use microbeat::prelude::*;
+
+use crate::Example;
+
+/// Three batches of words.
+pub const SAMPLE_TEXT: &[&str] = &[
+    "to be or not to be\nthat is the question\n",
+    "to sleep perchance to dream\n",
+    "the rest is silence\n",
+];
+
+impl Example {
+    /// Calls `feed` with the next sample as each batch opens, and stops the job after the last.
+    pub fn feed(
+        &self,
+        samples: &'static [&'static str],
+        mut feed: impl FnMut(&str) -> Result<(), BoxError> + Send + 'static,
+    ) {
+        let (ssc, mut samples) = (StreamingContext::clone(self), samples.iter());
+        self.add_streaming_listener(move |event: &Event| {
+            if let Event::StreamingStarted { .. } | Event::BatchCompleted(_) = event {
+                match samples.next() {
+                    Some(sample) => feed(sample).expect("the example's own input can be written"),
+                    None => ssc.request_stop(),
+                }
+            }
+        });
+    }
+
+    /// `dir`, or else a temporary directory that is fed the samples.
+    pub fn dir_or(
+        &self,
+        dir: Option<PathBuf>,
+        samples: &'static [&'static str],
+    ) -> Result<PathBuf, BoxError> {
+        if let Some(dir) = dir {
+            return Ok(dir);
+        }
+        let scratch = tempfile::tempdir()?;
+        let (path, mut log) =
+            (scratch.path().to_owned(), std::fs::File::create(scratch.path().join("sample.log"))?);
+        self.feed(samples, move |sample| {
+            let _removed_with_the_job = &scratch;
+            Ok(log.write_all(sample.as_bytes())?)
+        });
+        Ok(path)
+    }
+
+    /// `address`, or else that of a loopback server that sends the samples.
+    pub fn server_or(
+        &self,
+        address: Option<(String, u16)>,
+        samples: &'static [&'static str],
+    ) -> Result<(String, u16), BoxError> {
+        if let Some(address) = address {
+            return Ok(address);
+        }
+        let (server, mut client) = (TcpListener::bind("127.0.0.1:0")?, None::<TcpStream>);
+        let address = server.local_addr()?;
+        self.feed(samples, move |sample| {
+            let connection =
+                client.take().map_or_else(|| server.accept().map(|(client, _)| client), Ok)?;
+            Ok(client.insert(connection).write_all(sample.as_bytes())?)
+        });
+        Ok((address.ip().to_string(), address.port()))
+    }
+}
