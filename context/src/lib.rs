@@ -52,7 +52,7 @@ pub use microbeat_dstream::{
     Demand, Emitter, EventResults, EventStream, EventWindows, GraphError, Key, LookupTable,
     MapWithStateDStream, Notice, NoticeKind, OnBadRecord, Origin, Output, Recovery, Role, RunError,
     Runs, Sink, SinkContext, SinkWriter, Source, SourceContext, Span, SplitReader, StageInfo,
-    StageReport, State, Storable, StorageLevel, Supply, Text, UpdateStateDStream,
+    StageReport, State, Storable, StorageLevel, Supply, Text, TextRef, UpdateStateDStream,
 };
 pub use microbeat_scheduler::{
     BatchInfo, CheckpointError, DirStorage, Event, OutputInfo, SchedulerError, Storage,
@@ -67,6 +67,6 @@ pub mod prelude {
     pub use crate::output::OutputExt;
     pub use crate::{
         Batch, BatchQueue, BoxError, DStream, Event, EventWindows, LookupTable, OnBadRecord, State,
-        StorageLevel, StreamingConf, StreamingContext, Text, Time,
+        StorageLevel, StreamingConf, StreamingContext, Text, TextRef, Time,
     };
 }

@@ -149,7 +149,7 @@ impl Lifecycle {
         let mut status = self.status.lock();
         match Instant::now().checked_add(timeout) {
             Some(deadline) => {
-                drop(self.changed.wait_while_until(&mut status, |status| !done(status), deadline))
+                _ = self.changed.wait_while_until(&mut status, |status| !done(status), deadline)
             }
             None => self.changed.wait_while(&mut status, |status| !done(status)),
         }

@@ -35,6 +35,7 @@ mod notice;
 mod ops;
 mod plan;
 mod queue;
+mod raw;
 mod runtime;
 mod sink;
 mod source;
@@ -65,7 +66,7 @@ pub use source::{
     Backlog, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, StorageLevel, Supply,
 };
 pub use stream::DStream;
-pub use text::{Separator, Split, Text, Words};
+pub use text::{Separator, Split, Text, TextRef, Words};
 
 /// What any record must be.
 pub trait Data: Clone + Send + 'static {}

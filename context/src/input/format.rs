@@ -43,7 +43,10 @@ pub struct Format<T> {
 impl Format<Text> {
     /// Each line, without its end.
     pub fn text() -> Self {
-        Self::lines(|line| Ok(Some(line.into())))
+        Self::lines(
+            #[inline(always)]
+            |line| Ok(Some(line.into())),
+        )
     }
 }
 
@@ -164,34 +167,38 @@ impl About {
 fn read_lines<T: Data>(
     framing: Framing,
     block: &[u8],
-    parse: impl Fn(&str) -> Result<Option<T>, BoxError>,
+    parse: &impl Fn(&str) -> Result<Option<T>, BoxError>,
     locate: &mut Locate<'_>,
     out: &mut Emitter<'_, T>,
 ) -> Result<(), BoxError> {
     let Framing::Lines { encoding, max } = framing else {
         unreachable!("lines have the framing of lines")
     };
-    let mut take = |index: u64, line: Result<&str, String>, raw: &[u8]| match line
-        .map_err(BoxError::from)
-        .and_then(&parse)
-    {
-        Ok(Some(record)) => out.emit(record),
-        Ok(None) => Ok(()),
-        Err(cause) => out.reject(locate(index), cause, raw),
-    };
     let mut start = 0;
     if encoding == UTF_8
         && block.len() <= max
         && let Ok(text) = simdutf8::basic::from_utf8(block)
     {
-        let unended = (!text.is_empty() && !text.ends_with('\n')).then_some(text.len());
-        for (index, end) in (0..).zip(memchr::memchr_iter(b'\n', block).chain(unended)) {
-            let line = &text[std::mem::replace(&mut start, end + 1)..end];
-            let line = line.strip_suffix('\r').unwrap_or(line);
-            take(index, Ok(line), line.as_bytes())?;
-        }
-        return Ok(());
+        let (unended, mut bad) =
+            ((!text.is_empty() && !text.ends_with('\n')).then_some(text.len()), Vec::new());
+        out.emit_all((0..).zip(memchr::memchr_iter(b'\n', block).chain(unended)).filter_map(
+            |(index, end)| {
+                let line = &text[std::mem::replace(&mut start, end + 1)..end];
+                let line = line.strip_suffix('\r').unwrap_or(line);
+                (*parse)(line).map_err(|cause| bad.push((index, cause, line))).ok()?
+            },
+        ))?;
+        return bad.into_iter().try_for_each(|(index, cause, line)| {
+            out.reject(locate(index), cause, line.as_bytes())
+        });
     }
+    let mut take = |index: u64, line: Result<&str, String>, raw: &[u8]| match line
+        .map_err(BoxError::from)
+        .and_then(parse)
+    {
+        Ok(record) => record.map_or(Ok(()), |record| out.emit(record)),
+        Err(cause) => out.reject(locate(index), cause, raw),
+    };
     let newline = framing.newline();
     let carriage_return: Vec<u8> =
         newline.iter().map(|&byte| if byte == b'\n' { b'\r' } else { byte }).collect();

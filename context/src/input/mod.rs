@@ -24,7 +24,7 @@ use stdin::Stdin;
 use streamed::{Custom, Formatted, Streamed};
 
 /// About a millisecond of work, and small enough to stay in the second-level cache.
-const SPLIT_BYTES: usize = 256 << 10;
+const SPLIT_BYTES: usize = 128 << 10;
 
 impl StreamingContext {
     /// The lines from a TCP server. See [`socket_format_stream`](Self::socket_format_stream).

@@ -205,7 +205,7 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
         let results = (gated
             .timely
             .map(move |(time, (key, value))| ((time.floor(pane, Time::EPOCH), key), value)))
-        .combine_routed(functions, |router, (_, key), _| router.hash(key))
+        .combine_routed(functions, |router, (_, key)| router.owner(key))
         .unary(Spec::new(kind).stored(signature), move |_| Windows {
             grid,
             watermark,

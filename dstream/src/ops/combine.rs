@@ -1,7 +1,6 @@
 //! Aggregation by key: each worker combines as input arrives, and only the results are shuffled.
 
-use hashbrown::HashTable;
-
+use super::table::Table;
 use crate::plan::{NodeId, Spec};
 use crate::runtime::{Context, Flow, Operator, Port, Router};
 use crate::{DStream, Key, Origin, Storable};
@@ -14,61 +13,11 @@ pub(crate) struct Combiner<Create, Add, Merge> {
     pub(crate) merge: Merge,
 }
 
-/// A table shrinks after it was mostly empty for this many batches.
-const SHRINK_AFTER: u8 = 8;
-
-struct Table<K, C> {
-    /// The value is `None` only while a closure has it.
-    entries: HashTable<(K, Option<C>)>,
-    mostly_empty_for: u8,
-}
-
-impl<K: Key, C> Table<K, C> {
-    #[inline(always)]
-    fn fold<V>(
-        &mut self,
-        router: &Router,
-        hash: u64,
-        (key, value): (K, V),
-        create: impl FnOnce(V) -> C,
-        add: impl FnOnce(C, V) -> C,
-    ) {
-        match self.entries.find_mut(hash, |(other, _)| *other == key) {
-            Some((_, slot)) => *slot = slot.take().map(|so_far| add(so_far, value)),
-            None => self.insert(router, hash, key, create(value)),
-        }
-    }
-
-    #[inline(never)]
-    fn insert(&mut self, router: &Router, hash: u64, key: K, value: C) {
-        self.entries.insert_unique(hash, (key, Some(value)), |(key, _)| router.hash(key));
-    }
-
-    fn drain(&mut self) -> impl Iterator<Item = (K, C)> {
-        let mostly_empty = self.entries.len() < self.entries.capacity() / 16;
-        self.mostly_empty_for = if mostly_empty { self.mostly_empty_for + 1 } else { 0 };
-        self.entries.drain().map(|(key, value)| (key, value.expect("no closure has the value")))
-    }
-
-    fn trim(&mut self) {
-        if self.mostly_empty_for >= SHRINK_AFTER {
-            *self = Self::default();
-        }
-    }
-}
-
-impl<K, C> Default for Table<K, C> {
-    fn default() -> Self {
-        Self { entries: HashTable::new(), mostly_empty_for: 0 }
-    }
-}
-
 struct Combine<K, C, F, R> {
     node: NodeId,
-    /// One for each owner, so that nothing is sorted after the seal.
-    tables: Vec<Table<K, C>>,
+    table: Table<K, C>,
     functions: F,
-    /// Gives the hash that chooses a key's owner, from the key and its own hash.
+    /// Gives a key's owner.
     route: R,
     is_local: bool,
 }
@@ -81,7 +30,7 @@ where
     Create: FnMut(V) -> C + 'static,
     Add: FnMut(C, V) -> C + 'static,
     Merge: FnMut(C, C) -> C + 'static,
-    R: Fn(&Router, &K, u64) -> u64 + 'static,
+    R: Fn(&Router, &K) -> usize + 'static,
 {
     type Out = (K, C);
 
@@ -92,49 +41,32 @@ where
         chunk: &mut Vec<(K, V)>,
         _: &mut Port<(K, C)>,
     ) -> Flow {
-        let keys =
-            |tables: &[Table<K, C>]| tables.iter().map(|table| table.entries.len()).sum::<usize>();
-        let (router, tables) = (cx.router.clone(), self.tables.as_mut_slice());
-        let before = keys(tables);
-        let Combiner { create, add, .. } = &mut self.functions;
-        for pair in chunk.drain(..) {
-            let hash = router.hash(&pair.0);
-            let table = &mut tables[router.owner_of_hash((self.route)(&router, &pair.0, hash))];
-            table.fold(&router, hash, pair, &mut *create, &mut *add);
-        }
-        cx.hold_bytes((keys(tables) - before) * size_of::<(K, C)>());
+        let (before, Combiner { create, add, .. }) = (self.table.len(), &mut self.functions);
+        self.table.fold(&cx.router, chunk, create, add);
+        cx.hold_bytes((self.table.len() - before) * size_of::<(K, C)>());
         Ok(())
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<(K, C)>) -> Flow {
-        let (router, me) = (cx.router.clone(), cx.index());
-        if !self.is_local {
-            for (owner, table) in
-                self.tables.iter_mut().enumerate().filter(|(owner, _)| *owner != me)
+        if !self.is_local && cx.workers() > 1 {
+            let share = |owner| {
+                if owner == cx.index() { 0 } else { self.table.len() / cx.workers() * 9 / 8 }
+            };
+            let mut outboxes: Vec<_> =
+                (0..cx.workers()).map(share).map(Vec::with_capacity).collect();
+            self.table.extract(&mut outboxes, |key| {
+                Some((self.route)(&cx.router, key)).filter(|&owner| owner != cx.index())
+            });
+            for (owner, pairs) in
+                outboxes.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty())
             {
-                let pairs: Vec<_> = table.drain().collect();
-                if !pairs.is_empty() {
-                    cx.send(self.node, owner, pairs)?;
-                }
+                cx.send(self.node, owner, pairs)?;
             }
-            let own = &mut self.tables[me];
-            for pairs in cx.receive::<Vec<(K, C)>>(self.node)? {
-                // They come in table order, which would pile up in a table that grew on the way.
-                own.entries.reserve(pairs.len(), |(key, _)| router.hash(key));
-                for pair in pairs {
-                    own.fold(
-                        &router,
-                        router.hash(&pair.0),
-                        pair,
-                        |first| first,
-                        &mut self.functions.merge,
-                    );
-                }
+            for mut pairs in cx.receive(self.node)? {
+                self.table.fold(&cx.router, &mut pairs, |first| first, &mut self.functions.merge);
             }
         }
-        out.give_all(&Origin::new(me as u64), self.tables[me].drain())?;
-        self.tables.iter_mut().for_each(Table::trim);
-        Ok(())
+        out.give_all(&Origin::new(cx.index() as u64), self.table.drain())
     }
 }
 
@@ -165,14 +97,15 @@ impl<K: Key, V: crate::Data> DStream<(K, V)> {
         add: impl FnMut(C, V) -> C + Clone + Send + 'static,
         merge: impl FnMut(C, C) -> C + Clone + Send + 'static,
     ) -> DStream<(K, C)> {
-        self.combine_routed(Combiner { create, add, merge }, |_, _, hash| hash).partitioned(true)
+        self.combine_routed(Combiner { create, add, merge }, |router, key| router.owner(key))
+            .partitioned(true)
     }
 
     #[track_caller]
     pub(crate) fn combine_routed<C, Create, Add, Merge>(
         &self,
         functions: Combiner<Create, Add, Merge>,
-        route: impl Fn(&Router, &K, u64) -> u64 + Copy + Send + 'static,
+        route: impl Fn(&Router, &K) -> usize + Copy + Send + 'static,
     ) -> DStream<(K, C)>
     where
         C: Storable,
@@ -183,7 +116,7 @@ impl<K: Key, V: crate::Data> DStream<(K, V)> {
         let is_local = self.partitioned;
         self.unary(Spec::new("combine_by_key"), move |assembly| Combine {
             node: assembly.node,
-            tables: (0..assembly.cx.workers()).map(|_| Table::default()).collect(),
+            table: Table::default(),
             functions: functions.clone(),
             route,
             is_local,

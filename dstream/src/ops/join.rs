@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::table::Table;
 use crate::plan::Spec;
 use crate::runtime::{Context, Flow, Operator, Port};
 use crate::{DStream, Data, Key, Origin, Storable};
@@ -27,7 +28,7 @@ impl<L, R> Side<L, R> {
 }
 
 struct Group<K, G, F> {
-    groups: HashMap<K, G>,
+    groups: Table<K, G>,
     add: F,
 }
 
@@ -36,22 +37,21 @@ impl<K: Key, V, G: Data + Default, F: Fn(V, &mut G) + 'static> Operator<(K, V)> 
 
     fn push(
         &mut self,
-        _: &Context,
+        cx: &Context,
         _: &Origin,
         chunk: &mut Vec<(K, V)>,
         _: &mut Port<(K, G)>,
     ) -> Flow {
-        chunk
-            .drain(..)
-            .for_each(|(key, value)| (self.add)(value, self.groups.entry(key).or_default()));
+        let add = |mut group, value| {
+            (self.add)(value, &mut group);
+            group
+        };
+        self.groups.fold(&cx.router, chunk, |first| add(G::default(), first), add);
         Ok(())
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<(K, G)>) -> Flow {
-        let keys = self.groups.len();
-        out.give_all(&Origin::new(cx.index() as u64), self.groups.drain())?;
-        self.groups.shrink_to(4 * keys);
-        Ok(())
+        out.give_all(&Origin::new(cx.index() as u64), self.groups.drain())
     }
 }
 
@@ -194,7 +194,7 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         add: impl Fn(V, &mut G) + Copy + Send + 'static,
     ) -> DStream<(K, G)> {
         self.by_key()
-            .unary(Spec::new("group"), move |_| Group { groups: HashMap::default(), add })
+            .unary(Spec::new("group"), move |_| Group { groups: Table::default(), add })
             .partitioned(true)
     }
 

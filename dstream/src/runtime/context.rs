@@ -198,14 +198,9 @@ impl Router {
         self.hasher.hash_one(key)
     }
 
-    /// Uses the middle of the hash, because a table uses both ends.
-    #[inline]
-    pub(crate) fn owner_of_hash(&self, hash: u64) -> usize {
-        ((u64::from((hash >> 24) as u32) * self.workers) >> 32) as usize
-    }
-
+    /// Tables use both ends of the hash, so this goes by its middle.
     #[inline]
     pub(crate) fn owner<K: Hash + ?Sized>(&self, key: &K) -> usize {
-        self.owner_of_hash(self.hash(key))
+        ((u64::from((self.hash(key) >> 12) as u32) * self.workers) >> 32) as usize
     }
 }

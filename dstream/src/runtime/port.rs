@@ -7,7 +7,7 @@ use crate::plan::NodeId;
 use crate::{Data, Origin};
 
 /// Small enough that a few chunks stay in the first-level cache.
-pub(super) const CHUNK: usize = 512;
+pub(super) const CHUNK: usize = 768;
 
 /// Takes a chunk, and may leave anything in it.
 pub(crate) type Consumer<T> = Box<dyn FnMut(&Origin, &mut Vec<T>) -> Flow>;

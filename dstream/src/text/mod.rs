@@ -1,6 +1,5 @@
 //! [`Text`], the string type of lines and words.
 
-mod raw;
 mod split;
 
 use std::cmp::Ordering;
@@ -9,25 +8,26 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use crate::raw;
 pub use raw::Words;
 pub use split::{Separator, Split};
 
 /// An immutable string of 16 bytes that derefs to `str`.
 ///
 /// Up to 15 bytes are stored inline, and are copied, hashed and compared as one number. A longer
-/// text owns its bytes, so one that is kept in state never pins the input that it came from.
+/// text has a buffer of its own, which clones share, so one that is kept in state never pins the input that it came from.
 /// It does not hash as `str` does, and so is not `Borrow<str>`: look it up by `&Text::from(key)`.
 ///
 /// ```
 /// use microbeat_dstream::Text;
 ///
 /// let line = Text::from("GET /index.html,200");
-/// assert_eq!(line.words().collect::<Vec<_>>(), ["GET", "/index.html,200"]);
 /// assert_eq!(line.split(',').last().unwrap().parse(), Ok(200));
 /// assert!(line.starts_with("GET"));
+/// assert_eq!(line.words().collect::<Vec<_>>(), ["GET", "/index.html,200"]);
 /// ```
 #[derive(Clone, PartialEq)]
-pub struct Text(raw::Raw);
+pub struct Text(pub(crate) raw::Raw);
 
 impl Text {
     /// The text as a string slice.
@@ -37,9 +37,9 @@ impl Text {
     }
 
     /// What [`str::split_ascii_whitespace`] gives, from an iterator that borrows nothing.
-    #[inline]
-    pub fn words(&self) -> Words {
-        Words::new(self)
+    #[inline(always)]
+    pub fn words(self) -> Words {
+        Words::new(self.0)
     }
 
     /// What [`str::split`] gives for a `char` or a `&str`, from an iterator that does not borrow
@@ -47,6 +47,19 @@ impl Text {
     #[inline]
     pub fn split<S: Separator>(&self, separator: S) -> Split<S> {
         Split::new(self.clone(), separator)
+    }
+}
+
+/// Lets [`words`](Text::words) be called on a reference too. It is in `microbeat`'s prelude.
+pub trait TextRef {
+    /// The words of a clone.
+    fn words(self) -> Words;
+}
+
+impl TextRef for &Text {
+    #[inline]
+    fn words(self) -> Words {
+        self.clone().words()
     }
 }
 
@@ -77,7 +90,7 @@ impl AsRef<[u8]> for Text {
 }
 
 impl From<&str> for Text {
-    #[inline]
+    #[inline(always)]
     fn from(text: &str) -> Self {
         Self(raw::Raw::new(text))
     }

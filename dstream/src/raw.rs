@@ -1,9 +1,10 @@
-//! All of the workspace's `unsafe`: the two layouts of a string, and vector scanning.
+//! All of the workspace's `unsafe`: the two layouts of a string, vector scanning, and prefetching.
 
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 /// The most bytes that are stored inline.
 const INLINE: usize = 15;
@@ -17,19 +18,19 @@ const PADDING: usize = 16;
 /// Valid UTF-8 in two little-endian words.
 ///
 /// Inline: the bytes, zeros, and the length in the last byte. Only strings that are too long for
-/// that are on the heap, so equal strings have one layout. Heap: the exposed address of an owned
-/// `Box<[u8]>` of `capacity(len)` bytes, then `HEAP_TAG | len`.
+/// that are on the heap, so equal strings have one layout. Heap: the exposed address of a leaked
+/// `Buffer` of `words(len)` words, which clones share, then `HEAP_TAG | len`.
 #[repr(C)]
-pub(super) struct Raw {
+pub(crate) struct Raw {
     low: u64,
     high: u64,
 }
 
 impl Raw {
-    pub(super) const EMPTY: Self = Self { low: 0, high: 0 };
+    pub(crate) const EMPTY: Self = Self { low: 0, high: 0 };
 
-    #[inline]
-    pub(super) fn new(text: &str) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(text: &str) -> Self {
         let bytes = text.as_bytes();
         let len = bytes.len();
         // Overlapping loads, because a copy of unknown length is a call and stalls the next read.
@@ -47,34 +48,42 @@ impl Raw {
                 let at = |i: usize| u64::from_le_bytes(array(bytes, i));
                 (at(0), at(len - 8) >> (8 * (16 - len)))
             }
-            _ => return Self::on_heap(text),
+            _ => return long_text(text),
         };
         Self { low: low.to_le(), high: (high | (len as u64) << 56).to_le() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_heap(text: &str) -> Self {
-        let address = Box::into_raw(padded_copy(text)).cast::<u8>().expose_provenance();
-        Self { low: address as u64, high: (HEAP_TAG | text.len() as u64).to_le() }
+        let pooled = POOL.try_with(|pool| pool.borrow_mut().get_mut(text.len() / WINDOW)?.pop());
+        let mut buffer = pooled.ok().flatten().unwrap_or_else(|| vec![0; words(text.len())].into());
+        buffer[0] = 1;
+        let start = Box::into_raw(buffer).cast::<u64>();
+        // SAFETY: the buffer is ours alone, and has room for the text after its count.
+        unsafe { start.add(1).cast::<u8>().copy_from_nonoverlapping(text.as_ptr(), text.len()) };
+        Self { low: start.expose_provenance() as u64, high: (HEAP_TAG | text.len() as u64).to_le() }
     }
 
+    /// The start of the buffer, and the length of the text.
     #[inline]
-    fn heap(&self) -> Option<(*mut u8, usize)> {
+    fn heap(&self) -> Option<(*mut u64, usize)> {
         let high = u64::from_le(self.high);
-        let address = ptr::with_exposed_provenance_mut(self.low as usize);
-        (high >= HEAP_TAG).then_some((address, (high & !HEAP_TAG) as usize))
+        let start = ptr::with_exposed_provenance_mut(self.low as usize);
+        (high >= HEAP_TAG).then_some((start, (high & !HEAP_TAG) as usize))
     }
 
     /// The whole of an inline string as one number.
     #[inline]
-    pub(super) fn inline(&self) -> Option<u128> {
+    pub(crate) fn inline(&self) -> Option<u128> {
         self.heap().is_none().then_some(u128::from(self.high) << 64 | u128::from(self.low))
     }
 
     #[inline]
-    pub(super) fn as_str(&self) -> &str {
-        let inline = (ptr::from_ref(self).cast_mut().cast(), u64::from_le(self.high) >> 56);
-        let (start, len) = self.heap().unwrap_or((inline.0, inline.1 as usize));
+    pub(crate) fn as_str(&self) -> &str {
+        let (start, len) = match self.heap() {
+            Some((buffer, len)) => (buffer.wrapping_add(1).cast_const().cast(), len),
+            None => (ptr::from_ref(self).cast(), (u64::from_le(self.high) >> 56) as usize),
+        };
         // SAFETY: in both layouts `len` bytes of UTF-8 lie at `start`, and `self` owns them.
         unsafe { str::from_utf8_unchecked(std::slice::from_raw_parts(start, len)) }
     }
@@ -95,22 +104,42 @@ impl PartialEq for Raw {
 impl Clone for Raw {
     #[inline]
     fn clone(&self) -> Self {
-        #[inline(never)]
-        fn copy(raw: &Raw) -> Raw {
-            Raw::on_heap(raw.as_str())
+        if let Some((buffer, _)) = self.heap() {
+            // SAFETY: `self` keeps the buffer alive, and its count is only used atomically while shared.
+            unsafe { AtomicU64::from_ptr(buffer) }.fetch_add(1, Ordering::Relaxed);
         }
-        if self.heap().is_some() { copy(self) } else { Self { low: self.low, high: self.high } }
+        Self { low: self.low, high: self.high }
     }
 }
 
 impl Drop for Raw {
     #[inline]
     fn drop(&mut self) {
-        if let Some((start, len)) = self.heap() {
-            // SAFETY: this is the box that `on_heap` leaked, and it is taken back only here.
-            recycle(unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(start, capacity(len))) });
+        if let Some((buffer, len)) = self.heap() {
+            // SAFETY: this is one of the shares that the count stands for, and it is given up once.
+            unsafe { release(buffer, len) }
         }
     }
+}
+
+/// Gives up a share of a buffer, with the orderings of `Arc`.
+///
+/// # Safety
+/// The caller must own a share of this buffer for a text of `len` bytes, and not use it again.
+#[inline(never)]
+unsafe fn release(buffer: *mut u64, len: usize) {
+    // SAFETY: the caller's share keeps the buffer alive until the count is lowered.
+    let count = unsafe { AtomicU64::from_ptr(buffer) };
+    if count.load(Ordering::Relaxed) > 1 && count.fetch_sub(1, Ordering::Release) > 1 {
+        return;
+    }
+    fence(Ordering::Acquire);
+    // SAFETY: that was the last share of the box that `on_heap` leaked.
+    let buffer = unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(buffer, words(len))) };
+    let _ = POOL.try_with(|pool| match pool.borrow_mut().get_mut(len / WINDOW) {
+        Some(free) if free.len() < POOLED_PER_SIZE => free.push(buffer),
+        _ => drop(buffer),
+    });
 }
 
 #[inline]
@@ -118,10 +147,15 @@ fn array<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     bytes[at..at + N].try_into().expect("the slice has N bytes")
 }
 
-/// Whole windows that cover `len` bytes and one more, and the padding.
+/// The count of shares, then the text, then initialised bytes of no meaning.
+type Buffer = Box<[u64]>;
+
+const _: () = assert!(align_of::<u64>() == align_of::<AtomicU64>(), "the count must be aligned");
+
+/// The count, whole windows that cover `len` bytes and one more, and the padding.
 #[inline]
-const fn capacity(len: usize) -> usize {
-    len / WINDOW * WINDOW + WINDOW + PADDING
+const fn words(len: usize) -> usize {
+    1 + (len / WINDOW * WINDOW + WINDOW + PADDING) / size_of::<u64>()
 }
 
 const POOLED_SIZES: usize = 8;
@@ -129,41 +163,14 @@ const POOLED_PER_SIZE: usize = 1024;
 
 thread_local! {
     /// Lines come and go by the chunk, which is more than the system allocator keeps at hand.
-    static POOL: RefCell<[Vec<Box<[u8]>>; POOLED_SIZES]> =
+    static POOL: RefCell<[Vec<Buffer>; POOLED_SIZES]> =
         const { RefCell::new([const { Vec::new() }; POOLED_SIZES]) };
 }
 
-/// `text`, followed by initialised bytes of no meaning up to `capacity(text.len())`.
-#[inline]
-fn padded_copy(text: &str) -> Box<[u8]> {
-    #[cold]
-    fn allocate(text: &str) -> Box<[u8]> {
-        let mut buffer = Vec::with_capacity(capacity(text.len()));
-        buffer.extend_from_slice(text.as_bytes());
-        buffer.resize(capacity(text.len()), 0);
-        buffer.into_boxed_slice()
-    }
-    match POOL.try_with(|pool| pool.borrow_mut().get_mut(text.len() / WINDOW)?.pop()) {
-        Ok(Some(mut buffer)) => {
-            buffer[..text.len()].copy_from_slice(text.as_bytes());
-            buffer
-        }
-        _ => allocate(text),
-    }
-}
-
-#[inline(never)]
-fn recycle(buffer: Box<[u8]>) {
-    let _ = POOL.try_with(|pool| match pool.borrow_mut().get_mut(buffer.len() / WINDOW - 1) {
-        Some(free) if free.len() < POOLED_PER_SIZE => free.push(buffer),
-        _ => drop(buffer),
-    });
-}
-
-/// The words of a [`Text`](super::Text), as [`str::split_ascii_whitespace`] gives them.
+/// The words of a [`Text`](crate::Text), as [`str::split_ascii_whitespace`] gives them.
 pub struct Words {
-    /// From `padded_copy`; empty only while dropping.
-    buffer: Box<[u8]>,
+    /// On the heap even if it is short, which `bytes` relies on.
+    text: Raw,
     len: usize,
     /// Where the window that `ends` describes begins.
     window: usize,
@@ -174,30 +181,47 @@ pub struct Words {
 }
 
 impl Words {
-    #[inline]
-    pub(super) fn new(text: &str) -> Self {
-        let buffer = padded_copy(text);
-        let ends = separators(&buffer, text.len(), 0);
-        Self { buffer, len: text.len(), window: 0, ends, start: 0 }
+    #[inline(always)]
+    pub(crate) fn new(text: Raw) -> Self {
+        let text = if text.heap().is_some() { text } else { long_text(text.as_str()) };
+        let mut words = Self { len: text.as_str().len(), text, window: 0, ends: 0, start: 0 };
+        words.scan_window();
+        words
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> *const u8 {
+        ptr::with_exposed_provenance::<u64>(self.text.low as usize).wrapping_add(1).cast()
+    }
+
+    /// Finds the separators in the window: white space before the end, and the end itself.
+    #[inline(always)]
+    fn scan_window(&mut self) {
+        // SAFETY: no window starts after the end, and the buffer covers the one that the end is in.
+        let spaces = white_space(unsafe { &*self.bytes().add(self.window).cast() });
+        let left = self.len - self.window;
+        let end = if left < WINDOW { 1_u64 << left } else { 0 };
+        self.ends = spaces & end.wrapping_sub(1) | end;
     }
 }
 
+#[inline(never)]
+fn long_text(word: &str) -> Raw {
+    Raw::on_heap(word)
+}
+
 impl Iterator for Words {
-    type Item = super::Text;
+    type Item = crate::Text;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<super::Text> {
-        #[cold]
-        fn long_word(word: &str) -> Raw {
-            Raw::on_heap(word)
-        }
+    fn next(&mut self) -> Option<crate::Text> {
         loop {
             while self.ends == 0 {
                 if self.start > self.len {
                     return None;
                 }
                 self.window += WINDOW;
-                self.ends = separators(&self.buffer, self.len, self.window);
+                self.scan_window();
             }
             let end = self.window + self.ends.trailing_zeros() as usize;
             self.ends &= self.ends - 1;
@@ -206,25 +230,16 @@ impl Iterator for Words {
                 0 => continue,
                 len @ ..=INLINE => {
                     // SAFETY: `start < self.len`, and the buffer has `PADDING` bytes past that.
-                    let [low, high] = unsafe {
-                        self.buffer.as_ptr().add(start).cast::<[u64; 2]>().read_unaligned()
-                    };
+                    let [low, high] =
+                        unsafe { self.bytes().add(start).cast::<[u64; 2]>().read_unaligned() };
                     let [keep_low, keep_high] = KEEP[len];
                     let tag = ((len as u64) << 56).to_le();
                     Raw { low: low & keep_low, high: high & keep_high | tag }
                 }
-                // SAFETY: the range is inside the text, between ASCII bytes or its ends.
-                _ => long_word(unsafe { str::from_utf8_unchecked(&self.buffer[start..end]) }),
+                _ => long_text(&self.text.as_str()[start..end]),
             };
-            return Some(super::Text(raw));
+            return Some(crate::Text(raw));
         }
-    }
-}
-
-impl Drop for Words {
-    #[inline]
-    fn drop(&mut self) {
-        recycle(std::mem::take(&mut self.buffer));
     }
 }
 
@@ -239,14 +254,6 @@ const KEEP: [[u64; 2]; INLINE + 1] = {
     }
     masks
 };
-
-/// A bit for each separator in the window at `at`: white space before `len`, and `len` itself.
-#[inline(always)]
-fn separators(buffer: &[u8], len: usize, at: usize) -> u64 {
-    let spaces = white_space(buffer[at..].first_chunk().expect("windows cover the text"));
-    let end = if len - at < WINDOW { 1_u64 << (len - at) } else { 0 };
-    spaces & end.wrapping_sub(1) | end
-}
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
@@ -277,6 +284,18 @@ fn portable_white_space(window: &[u8; WINDOW]) -> u64 {
     hits.as_chunks::<8>().0.iter().enumerate().fold(0, |mask, (i, lane)| {
         mask | (u64::from_le_bytes(*lane).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * i)
     })
+}
+
+/// Asks the processor to bring `address` into its cache, without waiting for it.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch of any address has no effect that a program sees.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }
 
 #[test]
