@@ -25,6 +25,10 @@ pub struct StreamingConf {
     pub(crate) create_on_error: bool,
     pub(crate) checkpoint_wait: Duration,
     pub(crate) discarded: Vec<String>,
+    #[cfg(feature = "cluster")]
+    pub(crate) cluster: crate::cluster::ClusterConf,
+    #[cfg(feature = "ui")]
+    pub(crate) ui: crate::ui::UiConf,
 }
 
 fn cores() -> usize {
@@ -44,6 +48,10 @@ impl StreamingConf {
             create_on_error: false,
             checkpoint_wait: Duration::ZERO,
             discarded: Vec::new(),
+            #[cfg(feature = "cluster")]
+            cluster: Default::default(),
+            #[cfg(feature = "ui")]
+            ui: Default::default(),
         }
     }
 
@@ -145,6 +153,15 @@ impl StreamingConf {
         }
         microbeat_dstream::DStreamGraph::check_interval(interval)?;
         self.scheduler.interval = interval;
+        #[cfg(feature = "cluster")]
+        self.cluster.resolve()?;
+        #[cfg(not(feature = "cluster"))]
+        if std::env::var_os("MICROBEAT_PEERS").is_some() {
+            return Err(Error::Conf(
+                "MICROBEAT_PEERS is set, but this program was built without the feature `cluster`"
+                    .into(),
+            ));
+        }
         Ok(self)
     }
 }

@@ -24,6 +24,9 @@ struct Shared {
     storage: Mutex<Option<Arc<dyn Storage>>>,
     lifecycle: Arc<Lifecycle>,
     supervisor: Mutex<Option<JoinHandle<()>>>,
+    /// It outlives the job, so that it can show why that ended.
+    #[cfg(feature = "ui")]
+    dashboard: Mutex<Option<crate::ui::Dashboard>>,
 }
 
 impl StreamingContext {
@@ -35,6 +38,8 @@ impl StreamingContext {
             storage: Mutex::default(),
             lifecycle: Arc::default(),
             supervisor: Mutex::default(),
+            #[cfg(feature = "ui")]
+            dashboard: Mutex::default(),
         })))
     }
 
@@ -116,13 +121,23 @@ impl StreamingContext {
         self.0.lifecycle.state()
     }
 
+    /// Where the dashboard listens, once the job has started.
+    #[cfg(feature = "ui")]
+    pub fn ui_address(&self) -> Option<std::net::SocketAddr> {
+        self.0.dashboard.lock().as_ref().map(|dashboard| dashboard.address)
+    }
+
     /// Checks the graph, loads the checkpoint, starts the sources, and returns with the job running.
     ///
     /// # Errors
     /// After a fault in the graph's shape, the context is as it was. After any other it is stopped.
     pub fn start(&self) -> Result<(), Error> {
-        let Shared { conf, graph, storage, lifecycle, supervisor } = &*self.0;
+        let Shared { conf, graph, storage, lifecycle, supervisor, .. } = &*self.0;
         lifecycle.while_initialized(ContextState::Active, || {
+            #[cfg(feature = "ui")]
+            if let unbound @ None = &mut *self.0.dashboard.lock() {
+                *unbound = crate::ui::Dashboard::start(conf, lifecycle)?;
+            }
             let job = Job {
                 conf: conf.clone(),
                 plan: graph.freeze()?,

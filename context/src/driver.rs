@@ -64,6 +64,10 @@ impl Job {
             self.conf.scheduler.clone(),
             self.lifecycle.scheduler.clone(),
         );
+        #[cfg(feature = "cluster")]
+        if self.conf.cluster.is_on() {
+            return crate::cluster::run(&self, &mut scheduler);
+        }
         self.lead(&mut scheduler, self.settings(), Peers::default())
     }
 
@@ -86,7 +90,9 @@ impl Job {
         let outcome = self
             .open_checkpoint()
             .and_then(|checkpoint| Ok(scheduler.run(&mut engine, checkpoint)?));
-        engine.end(outcome.as_ref().err().map(ToString::to_string));
+        if let Err(error) = &outcome {
+            engine.fail(error.to_string(), error.run_error());
+        }
         outcome
     }
 

@@ -27,19 +27,27 @@
 //! | watch a job | [`StreamingListener`] |
 //! | test a job | [`testing`] |
 //!
+//! The features `cluster`, `kafka` and `ui` are off by default. Only `kafka` needs a C compiler.
+//!
 //! This crate puts together `microbeat-clock`, `microbeat-dstream` and `microbeat-scheduler`, and
 //! re-exports what a program needs of them.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod conf;
 mod context;
 mod driver;
 mod error;
 pub mod input;
 mod io;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod lifecycle;
 pub mod output;
 mod signals;
 pub mod testing;
+#[cfg(feature = "ui")]
+mod ui;
 
 pub use conf::StreamingConf;
 pub use context::StreamingContext;

@@ -36,6 +36,8 @@ struct Status {
     state: ContextState,
     /// Sources and workers are up.
     is_running: bool,
+    /// Why a cluster is not running now, though it has.
+    waiting: Option<String>,
     /// The thread that drives the job is about to end.
     driver_is_done: bool,
     error: Option<Error>,
@@ -86,7 +88,19 @@ impl Lifecycle {
     }
 
     pub(crate) fn set_running(&self) {
-        self.update(|status| status.is_running = true);
+        self.update(|status| (status.is_running, status.waiting) = (true, None));
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) fn set_waiting(&self, why: String) {
+        self.update(|status| status.waiting = Some(why));
+    }
+
+    /// Whether the job has run, and why it does not now.
+    #[cfg(feature = "ui")]
+    pub(crate) fn running(&self) -> (bool, Option<String>) {
+        let status = self.status.lock();
+        (status.is_running, status.waiting.clone())
     }
 
     pub(crate) fn set_driver_done(&self) {

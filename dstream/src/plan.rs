@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::graph::LateChange;
-use crate::runtime::{AnySink, AnySource, Assembly};
+use crate::runtime::{AnySink, AnySource, Assembly, Router};
 use crate::{GraphError, Notice, OnBadRecord, Recovery};
 
 /// An index into the graph's nodes. Parents come before their children.
@@ -213,7 +213,14 @@ impl Plan {
                 spec.retry
             )
         };
-        self.live().map(node).collect()
+        // The hash may differ between processors and releases, and then keys would go astray.
+        let probe = Router::new(0, 1).hash(&(
+            1_u8,
+            2_usize,
+            "a short key",
+            "a key of more than sixteen bytes",
+        ));
+        self.live().map(node).chain([format!("hash {probe}")]).collect()
     }
 
     /// What each source and stateful operator is, by the name that its state is stored under.

@@ -118,7 +118,8 @@ impl<T: Storable> Source for BatchQueue<T> {
             }
             let size = batch.len().div_ceil(demand.workers()).clamp(1, MAX_SPLIT);
             let mut records = batch.into_iter();
-            while records.len() > 0 {
+            // An empty batch is a split too, or a graceful stop would take it for the end.
+            for _ in 0..records.len().div_ceil(size).max(1) {
                 demand.offer(records.by_ref().take(size).collect());
             }
         }

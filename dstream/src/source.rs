@@ -298,6 +298,13 @@ impl<T: Data> Emitter<'_, T> {
         self.rejects.reject(self.origin, position, cause.to_string(), raw.to_vec())
     }
 
+    /// Says that the records from here on are of this partition, for a split that spans several.
+    pub fn set_partition(&mut self, partition: u64) -> Result<(), BoxError> {
+        self.port.flush(self.origin)?;
+        self.port.cx.lane.update(|lane| lane.map(|(source, _)| (source, partition)));
+        Ok(())
+    }
+
     /// Says where the split begins, for errors that operators further down find in its records.
     pub fn locate(&mut self, place: fmt::Arguments<'_>) {
         *self.port.cx.place.borrow_mut() = place.to_string();

@@ -24,6 +24,18 @@ pub(crate) struct Flags {
     /// Count and log bad records instead of stopping at the first
     #[arg(long)]
     skip_bad_records: bool,
+    /// Serve the dashboard and /metrics there. Beyond loopback it needs MICROBEAT_UI_TOKEN
+    #[cfg(feature = "ui")]
+    #[arg(long, value_name = "ADDR")]
+    ui: Option<String>,
+    /// The addresses of all processes of a cluster. The shared secret is in MICROBEAT_SECRET
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "ADDR,ADDR,..", value_delimiter = ',', requires = "process")]
+    peers: Vec<String>,
+    /// Which of the peers this is, from 0
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "I", requires = "peers")]
+    process: Option<usize>,
 }
 
 /// Parses a duration such as `50ms`, `2s`, `10m` or `1h`.
@@ -39,6 +51,14 @@ impl Flags {
         }
         if self.skip_bad_records {
             conf = conf.on_bad_record(OnBadRecord::Skip);
+        }
+        #[cfg(feature = "ui")]
+        if let Some(address) = &self.ui {
+            conf = conf.ui(address);
+        }
+        #[cfg(feature = "cluster")]
+        if let Some(process) = self.process {
+            conf = conf.cluster(&self.peers, process);
         }
         let ssc = StreamingContext::new(conf, self.batch)?;
         if let Some(dir) = &self.checkpoint {

@@ -47,6 +47,11 @@ pub fn run<A: Args>(
 }
 
 impl Example {
+    /// Whether `--out` was given.
+    pub fn saves(&self) -> bool {
+        self.flags.out.is_some()
+    }
+
     /// Saves the stream under `--out`, or else prints it.
     #[track_caller]
     pub fn show<T: microbeat::Data + Debug + TextLine>(&self, stream: &DStream<T>) {

@@ -52,6 +52,33 @@ impl Example {
         Ok(path)
     }
 
+    /// `topic` with its brokers, or else one on a mock broker that is fed the samples.
+    #[cfg(feature = "kafka")]
+    pub fn topic_or(
+        &self,
+        topic: Option<(String, String)>,
+        samples: &'static [&'static str],
+    ) -> Result<(String, String), BoxError> {
+        use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+        if let Some(topic) = topic {
+            return Ok(topic);
+        }
+        let (producer, topic): (BaseProducer, _) =
+            (rdkafka::ClientConfig::new().set("test.mock.num.brokers", "1").create()?, "lines");
+        let mock = producer.client().mock_cluster().ok_or("librdkafka has no mock cluster")?;
+        let brokers = mock.create_topic(topic, 2, 1).map(|()| mock.bootstrap_servers())?;
+        drop(mock);
+        // The job's last commit comes after its listeners are gone, and needs the mock still.
+        let producer = &*Box::leak(Box::new(producer));
+        self.feed(samples, move |sample| {
+            producer
+                .send(BaseRecord::<(), _>::to(topic).payload(sample))
+                .map_err(|(error, _)| error)?;
+            Ok(producer.flush(Duration::from_secs(10))?)
+        });
+        Ok((brokers, topic.into()))
+    }
+
     /// `address`, or else that of a loopback server that sends the samples.
     pub fn server_or(
         &self,

@@ -22,6 +22,16 @@ pub enum SchedulerError {
 }
 
 impl SchedulerError {
+    /// The message, but without the cause of a bad record, which may quote it.
+    pub(crate) fn without_content(&self) -> String {
+        match self.run_error() {
+            Some(RunError::BadRecord(bad)) => {
+                format!("{} met a bad record at {}", bad.operator, bad.position)
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// The graph's error, if that is the cause.
     pub fn run_error(&self) -> Option<&RunError> {
         match self {

@@ -66,7 +66,7 @@ pub enum Event {
     Notice(Notice),
     /// The job has ended.
     StreamingStopped {
-        /// What ended it, unless it was asked to stop.
+        /// What ended it, unless it was asked to stop. Of a bad record it tells only the place.
         error: Option<String>,
     },
 }
@@ -89,6 +89,8 @@ pub struct BatchInfo {
     pub processing_time: Duration,
     /// What each stage did.
     pub stages: Vec<StageReport>,
+    /// For each process, the records that it read and the time that its workers were busy.
+    pub processes: Vec<(u64, Duration)>,
     /// Its outputs, in order.
     pub outputs: Vec<OutputInfo>,
 }

@@ -361,7 +361,7 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             .iter()
             .filter(|report| stage(report.id).is_some_and(|stage| stage.role == Role::Source));
         info.records = from_sources.map(|report| report.records_out).sum();
-        info.stages = closed.stages;
+        (info.stages, info.processes) = (closed.stages, closed.processes);
         let jobs = closed.outputs.into_iter().filter_map(stage).collect();
         JobSet { batch: &mut info, jobs }.run(
             self.graph,
@@ -370,12 +370,14 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             &self.watchdog,
         )?;
 
+        let commit = Record::Commit { time, changes: closed.changes };
+        checkpoint.iter_mut().try_for_each(|checkpoint| checkpoint.append(&commit))?;
+        // Before anything else can fail, since a stop records this as the last batch.
+        self.previous = time;
         if let Some(checkpoint) = checkpoint {
-            checkpoint.append(&Record::Commit { time, changes: closed.changes })?;
             checkpoint.compact(self.options.clock.is_realtime())?;
             self.bus.post(Event::Checkpointed(time))?;
         }
-        self.previous = time;
         self.graph.commit().map_err(blame(time))?;
         info.processing_time = self.options.clock.now().since(started);
         self.pass_on_notices()?;
@@ -401,7 +403,7 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             self.checkpoint.take().map_or(Ok(()), |checkpoint| checkpoint.close(self.previous));
         let outcome = outcome.and(stopped).and(logged).and(closed.map_err(Into::into));
         let told = self.pass_on_notices().and(self.for_each_source(Event::ReceiverStopped));
-        let error = outcome.as_ref().err().map(ToString::to_string);
+        let error = outcome.as_ref().err().map(SchedulerError::without_content);
         outcome.and(told).and(self.bus.post(Event::StreamingStopped { error }))
     }
 

@@ -43,7 +43,7 @@ mod tag {
     pub(super) const TRUE: u8 = 0xc9;
     pub(super) const UNIT: u8 = 0xca;
     pub(super) const NONE: u8 = 0xcb;
-    /// Written only before `NONE` or `SOME`, so that a `T` can later be read as an `Option<T>`.
+    /// Written only before `NONE`, `SOME` or `UNIT`, so that a `T` can later be read as an `Option<T>`.
     pub(super) const SOME: u8 = 0xcc;
     pub(super) const SEQ: u8 = 0xcd;
     pub(super) const MAP: u8 = 0xce;

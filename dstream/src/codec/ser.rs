@@ -168,7 +168,7 @@ impl ser::Serializer for &mut Encoder<'_> {
         let at = self.out.len();
         self.descend()?;
         value.serialize(&mut *self)?;
-        if let tag::NONE | tag::SOME = self.out[at] {
+        if let tag::NONE | tag::SOME | tag::UNIT = self.out[at] {
             self.out.insert(at, tag::SOME);
         }
         self.depth -= 1;

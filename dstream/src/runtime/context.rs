@@ -189,7 +189,7 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    fn new(seed: u64, workers: usize) -> Self {
+    pub(crate) fn new(seed: u64, workers: usize) -> Self {
         Self { hasher: foldhash::quality::FixedState::with_seed(seed), workers: workers as u64 }
     }
 

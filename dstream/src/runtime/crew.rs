@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use timely::communication::allocator::zero_copy::initialize::CommsGuard;
 
 use super::mesh::Channel;
-use super::protocol::{Alarm, Failure};
+use super::protocol::{Alarm, Failure, Told};
 use super::worker::Worker;
 use super::{Context, Peers, Settings, links};
 use crate::{Plan, RunError};
@@ -16,7 +16,7 @@ pub(super) struct Crew {
     /// The worker that runs on the caller's thread.
     pub(super) first: Worker,
     /// The error to tell the other workers of when the run ends.
-    pub(super) verdict: Option<String>,
+    pub(super) verdict: Option<Told>,
     /// Last, because threads end only once this thread's worker is gone.
     _others: Others,
 }
@@ -74,7 +74,7 @@ impl Drop for Crew {
     fn drop(&mut self) {
         if self.cx.index() == 0 {
             for worker in 1..self.cx.workers() {
-                let alarm = Alarm(self.verdict.clone().map(Failure::Text));
+                let alarm = Alarm(self.verdict.clone().map(Failure::Told));
                 self.cx.mesh.send(worker, Channel::Alarm, alarm).expect("text always encodes");
             }
         }

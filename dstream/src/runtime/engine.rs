@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::crew::Crew;
 use super::intake::{Intake, with_source};
 use super::mesh::{Channel, Packed};
-use super::protocol::{Command, Reply};
+use super::protocol::{Command, Reply, Told};
 use super::writing::sink_context;
 use super::{Look, Peers, Progress, Settings, StageReport};
 use crate::plan::{NodeId, Plan, Role};
@@ -60,6 +60,8 @@ pub struct SealedInput {
 pub struct Closed {
     /// What each stage did.
     pub stages: Vec<StageReport>,
+    /// For each process, the records that it read and the time that its workers were busy.
+    pub processes: Vec<(u64, Duration)>,
     /// The stage ids of the outputs that are due, in order.
     pub outputs: Vec<usize>,
     /// Whether it had no input and has no records to output.
@@ -106,7 +108,12 @@ impl Engine {
 
     /// Runs the workers of any process but the first, until process 0 ends the run.
     pub fn follow(plan: &Plan, settings: Settings, peers: Peers) -> Result<(), RunError> {
-        Crew::new(plan, settings, peers)?.first.serve()
+        let mut crew = Crew::new(plan, settings, peers)?;
+        // Sources plan in process 0 alone, so what is pushed into one here must be handed back.
+        plan.parts
+            .iter()
+            .for_each(|parts| parts.lock().source.iter_mut().for_each(|source| source.stop()));
+        crew.first.serve()
     }
 
     /// The plan that it runs.
@@ -142,7 +149,7 @@ impl Engine {
         let logged = self.intake.tasks(&cx, &resume.logged)?;
         self.intake.swap_recovered(logged);
         let (Resume { zero, previous, .. }, state) = (resume, Arc::new(state));
-        let (_, mut changes) =
+        let Summary { mut changes, .. } =
             self.run_everywhere(|| Command::Restore { zero, previous, state: state.clone() })?;
         for feed in &self.intake.feeds {
             let context = SourceContext {
@@ -216,7 +223,7 @@ impl Engine {
         }
         let waiting: Vec<_> =
             backlogs.iter().map(|(&node, backlog)| (node, backlog.partitions.clone())).collect();
-        let (mut stages, changes) =
+        let Summary { mut stages, processes, changes } =
             self.run_everywhere(|| Command::Close { batch, waiting: waiting.clone() })?;
         for feed in &self.intake.feeds {
             let stage = stages.get_mut(&feed.node).expect("every live node reports");
@@ -240,7 +247,15 @@ impl Engine {
                 .collect(),
         };
         let stages = by_group(&cx.plan, stages);
-        Ok(Closed { stages, outputs, is_quiet, input, positions: self.positions()?, changes })
+        Ok(Closed {
+            stages,
+            processes,
+            outputs,
+            is_quiet,
+            input,
+            positions: self.positions()?,
+            changes,
+        })
     }
 
     /// Prepares and commits the closed batch at one output. If the error
@@ -330,8 +345,8 @@ impl Engine {
     }
 
     /// Ends the run, telling other processes of the error that ended it. Dropping it tells of none.
-    pub fn end(mut self, error: Option<String>) {
-        self.crew.verdict = error;
+    pub fn fail(mut self, message: String, cause: Option<&RunError>) {
+        self.crew.verdict = Some(Told::new(message, cause));
     }
 
     fn positions(&self) -> Result<NamedChanges, RunError> {
@@ -347,22 +362,29 @@ impl Engine {
     }
 
     /// Has every worker obey a command that is answered by `Done`, and sums the answers.
-    fn run_everywhere(
-        &mut self,
-        command: impl Fn() -> Command,
-    ) -> Result<(BTreeMap<NodeId, StageReport>, NamedChanges), RunError> {
-        let everyone: Vec<_> = (0..self.crew.cx.workers()).collect();
-        let (mut stages, mut named) = (BTreeMap::<_, StageReport>::new(), NamedChanges::new());
-        for answer in self.ask(&everyone, command)?.into_values() {
+    fn run_everywhere(&mut self, command: impl Fn() -> Command) -> Result<Summary, RunError> {
+        let cx = self.crew.cx.clone();
+        let mut sum = Summary::default();
+        sum.processes.resize(cx.workers() / cx.settings.workers, Default::default());
+        for (worker, answer) in self.ask(&Vec::from_iter(0..cx.workers()), command)? {
             let Reply::Done { reports, changes } = answer else {
                 unreachable!("the answer is `Done`")
             };
-            reports.iter().for_each(|report| stages.entry(report.id).or_default().absorb(report));
+            let (records, busy) = &mut sum.processes[worker / cx.settings.workers];
+            for report in reports {
+                *records += if cx.plan.specs[report.id].role == Role::Source {
+                    report.records_out
+                } else {
+                    0
+                };
+                *busy += report.busy;
+                sum.stages.entry(report.id).or_default().absorb(&report);
+            }
             for (node, changes) in changes.into_iter().filter(|(_, changes)| !changes.is_empty()) {
-                named.entry(self.plan().specs[node].state_name()).or_default().append(changes);
+                sum.changes.entry(cx.plan.specs[node].state_name()).or_default().append(changes);
             }
         }
-        Ok((stages, named))
+        Ok(sum)
     }
 
     fn ask(
@@ -415,6 +437,13 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+#[derive(Default)]
+struct Summary {
+    stages: BTreeMap<NodeId, StageReport>,
+    processes: Vec<(u64, Duration)>,
+    changes: NamedChanges,
 }
 
 /// Sums the reports of the nodes that one call made, leaving out records that pass among them.

@@ -13,7 +13,9 @@ use crate::{BoxError, Changes, NamedChanges, Recovery, RunError, Supply, codec};
 
 /// Splits that may wait for another worker. They keep it busy while worker 0 reads one itself,
 /// and are what is left to do after a tick.
-const QUEUE_DEPTH: usize = 4;
+const QUEUE_DEPTH: usize = 6;
+/// The same for a worker in another process, whose splits and answers take longer on the way.
+const REMOTE_QUEUE_DEPTH: usize = 24;
 
 /// How hard sources look for input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +57,7 @@ pub(super) struct Intake {
     turn: usize,
     /// Splits in flight, by worker.
     queued: Vec<usize>,
+    local_workers: usize,
     /// Splits from the checkpoint, which go before any new one.
     recovered: VecDeque<Task>,
     sequence: u64,
@@ -97,6 +100,7 @@ impl Intake {
         let mut intake = Self {
             feeds: cx.plan.live().filter_map(feed).collect(),
             turn: 0,
+            local_workers: cx.settings.workers,
             queued: vec![0; cx.workers()],
             recovered: VecDeque::new(),
             sequence: 0,
@@ -313,9 +317,16 @@ impl Intake {
         self.feeds.iter_mut().find(|feed| feed.node == node).expect("tasks are for live sources")
     }
 
-    /// Worker 0 takes one split at a time, so that it soon comes back to deal more.
+    /// How full a queue is, out of `REMOTE_QUEUE_DEPTH`. Worker 0 takes one split at a time, so that it soon comes back to deal more.
     fn load(&self, worker: usize) -> usize {
-        self.queued[worker] * if worker == 0 { QUEUE_DEPTH } else { 1 }
+        let depth = if worker == 0 {
+            1
+        } else if worker < self.local_workers {
+            QUEUE_DEPTH
+        } else {
+            REMOTE_QUEUE_DEPTH
+        };
+        self.queued[worker] * REMOTE_QUEUE_DEPTH / depth
     }
 
     fn least_busy(&self) -> usize {
@@ -323,7 +334,7 @@ impl Intake {
     }
 
     fn has_room(&self) -> bool {
-        self.load(self.least_busy()) < QUEUE_DEPTH
+        self.load(self.least_busy()) < REMOTE_QUEUE_DEPTH
     }
 }
 

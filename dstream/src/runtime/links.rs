@@ -112,7 +112,11 @@ impl Read for Shielded {
             message.set_position(0);
             match read_message(open, message.get_mut()) {
                 Ok(1..) => {}
-                Ok(0) => *reader = None,
+                Ok(0) => {
+                    // To close a connection with unread bytes resets it, and loses our last words.
+                    let _ = io::copy(open, &mut io::sink());
+                    *reader = None;
+                }
                 Err(error) => {
                     self.0.control.lose(&self.0.peer, error.to_string());
                     (*reader, *message.get_mut()) = (None, vec![0; HEADER]);

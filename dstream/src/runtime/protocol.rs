@@ -56,14 +56,36 @@ pub(super) struct Alarm(pub(super) Option<Failure>);
 /// An error that stays whole within a process, and crosses to another as text.
 pub(super) enum Failure {
     Here(RunError),
-    Text(String),
+    Told(Told),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Told {
+    Error(String),
+    /// Kept apart, because the other processes may wait for the peer to return.
+    PeerLost {
+        peer: String,
+        cause: String,
+    },
+}
+
+impl Told {
+    pub(super) fn new(message: String, error: Option<&RunError>) -> Self {
+        match error {
+            Some(RunError::PeerLost { peer, cause }) => {
+                Self::PeerLost { peer: peer.clone(), cause: cause.clone() }
+            }
+            _ => Self::Error(message),
+        }
+    }
 }
 
 impl Failure {
     pub(super) fn into_error(self, process: usize) -> RunError {
         match self {
             Self::Here(error) => error,
-            Self::Text(message) => RunError::Remote { process, message },
+            Self::Told(Told::Error(message)) => RunError::Remote { process, message },
+            Self::Told(Told::PeerLost { peer, cause }) => RunError::PeerLost { peer, cause },
         }
     }
 }
@@ -71,15 +93,15 @@ impl Failure {
 impl Serialize for Failure {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Here(error) => serializer.collect_str(error),
-            Self::Text(message) => serializer.serialize_str(message),
+            Self::Here(error) => Told::new(error.to_string(), Some(error)).serialize(serializer),
+            Self::Told(told) => told.serialize(serializer),
         }
     }
 }
 
 impl<'de> Deserialize<'de> for Failure {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(Self::Text)
+        Told::deserialize(deserializer).map(Self::Told)
     }
 }
 

@@ -56,6 +56,13 @@ impl Worker {
             }
         };
         if !cx.mesh.has(Channel::Alarm) {
+            let error = match error {
+                RunError::Aborted if !cx.mesh.local.contains(&0) => RunError::PeerLost {
+                    peer: format!("process {}", cx.index() / cx.settings.workers),
+                    cause: "it was stopped at once".into(),
+                },
+                error => error,
+            };
             // Worker 0 answers with the verdict, unless the run was aborted or it is out of reach.
             let _ = cx.mesh.send(0, Channel::Alarm, Alarm(Some(Failure::Here(error))));
             let _ = cx.mesh.wait(|| false);

@@ -1,0 +1,27 @@
+//! Kafka as a source and as a sink, exactly once. Needs the feature `kafka`.
+//!
+//! ```no_run
+//! use microbeat::kafka::{KafkaSink, KafkaSource};
+//! use microbeat::prelude::*;
+//!
+//! let ssc = StreamingContext::new(StreamingConf::new(), Duration::from_secs(1))?;
+//! ssc.checkpoint("checkpoint")?;
+//! ssc.input(KafkaSource::new("localhost:9092", "word-count", ["lines"]).text())
+//!     .flat_map(|line| line.words())
+//!     .count_by_value()
+//!     .map_values(|count| count.to_string())
+//!     .output(KafkaSink::new("localhost:9092", "word-count", "counts"));
+//! # Ok::<(), microbeat::Error>(())
+//! ```
+
+mod client;
+mod message;
+mod monitor;
+mod reader;
+mod sink;
+mod source;
+
+pub use message::{KafkaRecord, Message};
+pub use reader::OffsetRange;
+pub use sink::{KafkaSink, Payload};
+pub use source::{KafkaSource, OffsetRanges, StartAt};

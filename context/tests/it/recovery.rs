@@ -1,0 +1,187 @@
+use std::path::Path;
+
+use microbeat::prelude::*;
+use microbeat::testing::TestJob;
+use microbeat::{CheckpointError, Error};
+
+use crate::files::{append, gzip, numbered};
+use crate::*;
+
+/// Fails the first batch that has records, as a crash between two outputs would.
+fn crash_after_output<T: microbeat::Storable>(stream: &DStream<T>) {
+    stream
+        .foreach_batch(|_, records| if records.is_empty() { Ok(()) } else { Err("crash".into()) });
+}
+
+#[test]
+fn an_uncommitted_batch_comes_again_with_its_time_and_records() {
+    let (dir, checkpoint, out) =
+        (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    append(dir.path().join("a"), numbered(0..20_000));
+    append(dir.path().join("b.gz"), gzip(&numbered(20_000..40_000)));
+    let build = |workers, now| {
+        let job = resumed(conf(workers), now, checkpoint.path());
+        let lines = job.text_file_stream(dir.path());
+        lines.save_as_text_files(out.path().join("lines"));
+        (job.capture_by(&lines, |_, _| std::cmp::Ordering::Equal), lines, job)
+    };
+    let (first, lines, job) = build(3, 0);
+    crash_after_output(&lines);
+    job.advance(1).unwrap_err();
+
+    append(dir.path().join("a"), "new\n");
+    std::fs::rename(dir.path().join("a"), dir.path().join("renamed")).unwrap();
+    let (second, _, job) = build(2, 2);
+    job.advance(1).unwrap();
+    let later = [(Time::from_millis(2000), vec![]), (Time::from_millis(3000), vec!["new".into()])];
+    assert_eq!(second.take(), [first.take(), later.to_vec()].concat());
+    assert_eq!(
+        saved(out.path()).iter().map(|(_, lines)| lines.len()).collect::<Vec<_>>(),
+        [40_000, 1]
+    );
+}
+
+#[test]
+fn a_replay_never_reads_other_bytes() {
+    type Mishap = fn(&Path) -> std::io::Result<()>;
+    let mishaps: [(Mishap, _); 3] = [
+        (|file| std::fs::remove_file(file), "is gone"),
+        (|file| std::fs::write(file, "a\nX\n"), "has changed"),
+        (|file| std::fs::write(file, "a"), "has changed"),
+    ];
+    for (mishap, complaint) in mishaps {
+        let (dir, checkpoint) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        append(dir.path().join("input"), "a\nb\n");
+        let job = resumed(conf(1), 0, checkpoint.path());
+        crash_after_output(&job.text_file_stream(dir.path()));
+        job.advance(1).unwrap_err();
+        mishap(&dir.path().join("input")).unwrap();
+        let job = resumed(conf(1), 1, checkpoint.path());
+        let lines = job.capture(&job.text_file_stream(dir.path()));
+        assert_says(job.advance(1).unwrap_err(), &["input", complaint]);
+        assert_eq!(lines.take(), []);
+    }
+}
+
+#[test]
+fn a_bad_file_can_be_mended_and_the_job_restarted() {
+    let (dir, checkpoint) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let run = |content: &[u8]| {
+        std::fs::write(dir.path().join("a"), content).unwrap();
+        let job = resumed(conf(2), 0, checkpoint.path());
+        let lines = job.capture(&job.text_file_stream(dir.path()));
+        job.advance(1).map(|()| lines.take_records())
+    };
+    run(b"a\n\xff\n").unwrap_err();
+    assert_eq!(run(b"a\nb\n").unwrap(), [["a", "b"]]);
+}
+
+#[test]
+fn receivers_write_ahead_unless_told_not_to() {
+    for (level, expected) in
+        [(StorageLevel::MemoryAndDisk, vec![1, 2]), (StorageLevel::MemoryOnly, vec![2])]
+    {
+        let (checkpoint, mut output) = (tempfile::tempdir().unwrap(), Vec::new());
+        for run in 1..=2 {
+            let job = resumed(conf(run), 0, checkpoint.path());
+            let (sender, numbers) = job.channel_stream();
+            let captured = job.capture(&numbers.storage_level(level));
+            sender.send(run).unwrap();
+            job.start().and_then(|()| job.advance(run - 1)).and_then(|()| job.stop_now()).unwrap();
+            output.extend(captured.take_records().concat());
+        }
+        assert_eq!(output, expected);
+    }
+}
+
+#[test]
+fn windows_stay_open_and_in_phase_across_a_stop_and_a_day_of_downtime() {
+    let checkpoint = tempfile::tempdir().unwrap();
+    let build = |now, input| {
+        let job = resumed(conf(2), now, checkpoint.path());
+        (job.capture(&job.queue_stream(input).window(10 * SECOND, 10 * SECOND)), events(&job), job)
+    };
+    let (windows, _, job) = build(3, vec![vec![1]]);
+    job.start().and_then(|()| job.stop_gracefully()).unwrap();
+    assert_eq!(windows.take(), []);
+    let (windows, events, job) = build(86_400, vec![vec![2]]);
+    job.advance(3).unwrap();
+    assert_eq!(
+        windows.take(),
+        [(Time::from_millis(13_000), vec![1]), (Time::from_millis(86_403_000), vec![2])]
+    );
+    assert!(events.try_iter().filter(|event| matches!(event, Event::BatchStarted(_))).count() < 10);
+}
+
+#[test]
+fn an_idle_batch_writes_nothing_and_a_small_change_little() {
+    let (checkpoint, queue) =
+        (tempfile::tempdir().unwrap(), BatchQueue::from(vec![(0..20_000).collect()]));
+    let job = resumed(conf(2), 0, checkpoint.path());
+    let keys = job.queue_stream(&queue);
+    job.capture(&running_totals::<u32>(&keys));
+    job.capture(
+        &keys
+            .key_by(|&key| key)
+            .update_state_by_key(|_, new, n| Some(n.unwrap_or(0) + new.len()))
+            .filter(|_| false),
+    );
+    let size = || {
+        names(checkpoint.path())
+            .iter()
+            .map(|name| checkpoint.path().join(name).metadata().unwrap().len())
+            .sum::<u64>()
+    };
+    job.advance(1).unwrap();
+    let before = size();
+    job.advance(5).unwrap();
+    assert_eq!(size(), before);
+    queue.push(vec![7]).unwrap();
+    job.advance(1).unwrap();
+    assert!((before + 1..before + 1000).contains(&size()));
+}
+
+#[test]
+fn one_job_at_a_time_has_a_checkpoint_and_another_can_wait_for_it() {
+    let checkpoint = tempfile::tempdir().unwrap();
+    let build = |conf| {
+        let job = resumed(conf, 0, checkpoint.path());
+        job.capture(&job.rate_stream(1));
+        job
+    };
+    let (first, patient) = (build(conf(1)), build(conf(1).wait_for_checkpoint(HOUR)));
+    first.start().unwrap();
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| patient.start());
+        assert!(matches!(
+            build(conf(1)).start().unwrap_err().checkpoint_error(),
+            Some(CheckpointError::InUse { .. })
+        ));
+        first.stop_now().unwrap();
+        waiting.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn from_checkpoint_insists_on_one_and_takes_its_interval() {
+    let scratch = tempfile::tempdir().unwrap();
+    let dir = scratch.path().join("checkpoint");
+    let missing = StreamingContext::from_checkpoint(conf(1), &dir).unwrap_err();
+    assert!(
+        matches!(missing.checkpoint_error(), Some(CheckpointError::Missing { .. }))
+            && !dir.exists()
+    );
+    let job = TestJob::new(conf(1), HOUR).unwrap();
+    job.capture(&job.rate_stream(0));
+    job.checkpoint(&dir).and_then(|()| job.start()).and_then(|()| job.stop_now()).unwrap();
+    assert_eq!(StreamingContext::from_checkpoint(conf(1), &dir).unwrap().batch_interval(), HOUR);
+}
+
+#[test]
+fn a_directory_that_cannot_be_written_fails_the_start() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let job = resumed(conf(1), 0, &file.path().join("checkpoint"));
+    job.capture(&job.rate_stream(1));
+    let error: Error = job.start().unwrap_err();
+    assert!(matches!(error.checkpoint_error(), Some(CheckpointError::Io { .. })), "{error}");
+}

@@ -1,0 +1,45 @@
+//! Schedules something that is no stream at all: three batches of one job.
+
+use microbeat_dstream::{Batch, Closed, Look, Progress, Role, RunError, SealedInput, StageInfo};
+use microbeat_scheduler::{BatchGraph, Event, JobScheduler, Options, SchedulerError};
+
+struct Countdown(u32);
+
+impl BatchGraph for Countdown {
+    fn stages(&self) -> Vec<StageInfo> {
+        vec![StageInfo {
+            id: 0,
+            name: "count".into(),
+            label: "count".into(),
+            role: Role::Output,
+            parents: Vec::new(),
+            retry: None,
+        }]
+    }
+
+    fn read(&mut self, _: Look) -> Result<Progress, RunError> {
+        Ok(if self.0 > 1 { Progress::Idle } else { Progress::Ended })
+    }
+
+    fn close(&mut self, _: Batch, _: Option<SealedInput>) -> Result<Closed, RunError> {
+        Ok(Closed { outputs: vec![0], ..Closed::default() })
+    }
+
+    fn run_output(&mut self, _: usize) -> Result<(), RunError> {
+        println!("{}", self.0);
+        self.0 -= 1;
+        Ok(())
+    }
+}
+
+fn main() -> Result<(), SchedulerError> {
+    let mut options = Options::new(std::time::Duration::from_millis(200));
+    options.drain = true;
+    let mut scheduler = JobScheduler::new(options);
+    scheduler.handle().add_listener(|event: &Event| {
+        if let Event::BatchCompleted(batch) = event {
+            println!("the batch at {} took {:?}", batch.time, batch.total_delay());
+        }
+    });
+    scheduler.run(&mut Countdown(3), None)
+}
