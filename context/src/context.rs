@@ -36,7 +36,7 @@ impl StreamingContext {
             conf: conf.resolve(interval)?,
             graph: DStreamGraph::new(interval),
             storage: Mutex::default(),
-            lifecycle: Arc::default(),
+            lifecycle: Lifecycle::new(),
             supervisor: Mutex::default(),
             #[cfg(feature = "ui")]
             dashboard: Mutex::default(),
@@ -114,6 +114,15 @@ impl StreamingContext {
     /// The batch interval.
     pub fn batch_interval(&self) -> Duration {
         self.0.graph.interval()
+    }
+
+    /// Whether this is process 0, as it always is outside a cluster. Only there do listeners hear
+    /// events, `foreach_batch` run, and channel sources accept records.
+    pub fn keeps_the_clock(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        return self.0.conf.cluster.index == 0;
+        #[cfg(not(feature = "cluster"))]
+        true
     }
 
     /// Where the context stands.

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use microbeat_dstream::{Engine, Peers, Plan, Settings};
-use microbeat_scheduler::{
-    Checkpoint, CheckpointError, Event, JobScheduler, SchedulerError, Storage,
-};
+use microbeat_scheduler::{Checkpoint, CheckpointError, JobScheduler, SchedulerError, Storage};
 
 use crate::lifecycle::Lifecycle;
 use crate::signals::SignalGuard;
@@ -53,13 +51,6 @@ impl Job {
     }
 
     fn drive(self) -> Result<(), Error> {
-        let lifecycle = Arc::downgrade(&self.lifecycle);
-        self.lifecycle.scheduler.add_listener(move |event: &Event| {
-            if let (Event::StreamingStarted { .. }, Some(lifecycle)) = (event, lifecycle.upgrade())
-            {
-                lifecycle.set_running();
-            }
-        });
         let mut scheduler = JobScheduler::with_handle(
             self.conf.scheduler.clone(),
             self.lifecycle.scheduler.clone(),

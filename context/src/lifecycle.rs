@@ -1,10 +1,11 @@
 //! Where a context stands, shared between its users and its threads.
 
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use microbeat_dstream::Control;
-use microbeat_scheduler::{Handle, Stop};
+use microbeat_scheduler::{Event, Handle, Stop};
 use parking_lot::{Condvar, Mutex};
 
 use crate::Error;
@@ -47,6 +48,19 @@ struct Status {
 }
 
 impl Lifecycle {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new_cyclic(|own: &Weak<Self>| {
+            let (lifecycle, own) = (Self::default(), own.clone());
+            // As the oldest listener it hears last, so all have heard by the time `start` returns.
+            lifecycle.scheduler.add_listener(move |event: &Event| {
+                if let (Event::StreamingStarted { .. }, Some(own)) = (event, own.upgrade()) {
+                    own.set_running();
+                }
+            });
+            lifecycle
+        })
+    }
+
     pub(crate) fn state(&self) -> ContextState {
         self.status.lock().state
     }

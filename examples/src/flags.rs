@@ -36,6 +36,10 @@ pub(crate) struct Flags {
     #[cfg(feature = "cluster")]
     #[arg(long, value_name = "I", requires = "peers")]
     process: Option<usize>,
+    /// How long a process of a cluster may be silent before it counts as lost
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "D", default_value = "10s", value_parser = duration)]
+    failure_timeout: Duration,
 }
 
 /// Parses a duration such as `50ms`, `2s`, `10m` or `1h`.
@@ -58,7 +62,7 @@ impl Flags {
         }
         #[cfg(feature = "cluster")]
         if let Some(process) = self.process {
-            conf = conf.cluster(&self.peers, process);
+            conf = conf.cluster(&self.peers, process).failure_timeout(self.failure_timeout);
         }
         let ssc = StreamingContext::new(conf, self.batch)?;
         if let Some(dir) = &self.checkpoint {

@@ -68,3 +68,21 @@ impl std::ops::Deref for Example {
         &self.ssc
     }
 }
+
+/// Compiles and runs the code in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../../docs/input.md")]
+    struct Input;
+    #[doc = include_str!("../../docs/recovery.md")]
+    struct Recovery;
+    #[doc = include_str!("../../docs/event-time.md")]
+    struct EventTime;
+    #[cfg(feature = "kafka")]
+    #[doc = include_str!("../../docs/kafka.md")]
+    struct Kafka;
+}

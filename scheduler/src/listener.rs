@@ -8,8 +8,8 @@ use crate::{Handle, SchedulerError};
 
 /// Hears what a job does. Any `FnMut(&Event)` is one.
 ///
-/// Listeners are called in order on the scheduler's thread, so a slow one slows the job, and one
-/// that panics stops it.
+/// Listeners are called on the scheduler's thread, the newest first, so a slow one slows the job,
+/// and one that panics stops it.
 pub trait StreamingListener: Send + 'static {
     /// Called for each event.
     fn on_event(&mut self, event: &Event);
@@ -126,7 +126,7 @@ pub(crate) struct ListenerBus {
 impl ListenerBus {
     /// A listener that panics is dropped, and the others still hear the event.
     pub(crate) fn post(&mut self, event: Event) -> Result<(), SchedulerError> {
-        self.listeners.append(&mut self.handle.0.new_listeners.lock());
+        self.listeners.splice(..0, self.handle.0.new_listeners.lock().drain(..).rev());
         let mut outcome = Ok(());
         self.listeners.retain_mut(|listener| {
             let heard = catch_unwind(AssertUnwindSafe(|| listener.on_event(&event)));

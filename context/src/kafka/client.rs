@@ -8,7 +8,7 @@ use microbeat_dstream::BoxError;
 use parking_lot::Mutex;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
@@ -38,7 +38,11 @@ const CONSUMER: [(&str, &str); 5] = [
     // No group is joined. This bounds how long a commit waits for a coordinator.
     ("session.timeout.ms", "6000"),
 ];
-const PRODUCER: [(&str, &str); 1] = [("partitioner", "murmur2_random")];
+const PRODUCER: [(&str, &str); 2] = [
+    ("partitioner", "murmur2_random"),
+    // Starting over from the bootstrap list leaves a transactional producer without its coordinator.
+    ("metadata.recovery.strategy", "none"),
+];
 
 /// It has no `Debug` and is never stored, because it may hold secrets.
 #[derive(Clone)]
@@ -97,20 +101,12 @@ impl Settings {
 /// Keeps what librdkafka reports out of band.
 #[derive(Clone, Default)]
 pub(super) struct Witness {
-    /// Such as why a connection failed, which says more than the time-out that follows.
-    pub(super) last_problem: Arc<Mutex<Option<String>>>,
     pub(super) undelivered: Arc<Mutex<Option<KafkaError>>>,
 }
 
 impl ClientContext for Witness {
     fn error(&self, error: KafkaError, reason: &str) {
         log::debug!("librdkafka: {error}: {reason}");
-        if !matches!(
-            error.rdkafka_error_code(),
-            None | Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
-        ) {
-            *self.last_problem.lock() = Some(reason.to_owned());
-        }
     }
 }
 

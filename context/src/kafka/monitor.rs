@@ -154,9 +154,13 @@ impl Broker {
     }
 
     pub(super) fn unreachable(&self, error: rdkafka::error::KafkaError) -> BoxError {
-        while self.consumer.poll(Duration::ZERO).is_some() {}
-        let detail =
-            self.consumer.context().last_problem.lock().take().map(|detail| format!(" ({detail})"));
+        // Such as a failed authentication, which says more than the time-out that follows it.
+        let reported =
+            std::iter::from_fn(|| self.consumer.poll(Duration::ZERO)?.err()?.rdkafka_error_code());
+        let detail = reported
+            .filter(|&code| code != RDKafkaErrorCode::AllBrokersDown)
+            .last()
+            .map(|code| format!(", after {code}"));
         format!("no answer from Kafka at {}: {error}{}", self.address, detail.unwrap_or_default())
             .into()
     }

@@ -53,6 +53,7 @@ pub struct KafkaSink {
     /// The producer, and the last batch that its predecessors and it have committed.
     session: Option<(BaseProducer<Witness>, Option<Time>)>,
     control: Control,
+    durable: bool,
 }
 
 impl KafkaSink {
@@ -70,6 +71,7 @@ impl KafkaSink {
             broker: None,
             session: None,
             control: Control::default(),
+            durable: false,
         }
     }
 
@@ -133,17 +135,23 @@ impl KafkaSink {
         }
     }
 
-    /// Takes in reports of delivery, and fails if one says so.
+    /// Waits until one more record is delivered, or fails.
     fn serve(&self, producer: &BaseProducer<Witness>) -> KafkaResult<()> {
-        producer.poll(Duration::from_millis(1));
-        let undelivered = producer.context().undelivered.lock().take();
-        undelivered
-            .or(self.control.is_aborted().then_some(KafkaError::Canceled))
-            .map_or(Ok(()), Err)
+        let (waiting, began) = (producer.in_flight_count(), Instant::now());
+        while waiting > 0 && producer.in_flight_count() >= waiting {
+            producer.poll(Duration::from_millis(1));
+            // A producer can stay stuck after its coordinator's restart, when a new one would not.
+            if began.elapsed() > REQUEST || self.control.is_aborted() {
+                return Err(KafkaError::Flush(RDKafkaErrorCode::OperationTimedOut));
+            }
+        }
+        producer.context().undelivered.lock().take().map_or(Ok(()), Err)
     }
 }
 
-fn may_pass(error: &BoxError) -> bool {
+/// A producer is fenced when its transaction times out, but also when a second job takes its id.
+/// Only a checkpoint's lock rules that out.
+fn may_pass(error: &BoxError, durable: bool) -> bool {
     use RDKafkaErrorCode::*;
     let code = |error: &KafkaError| {
         if let KafkaError::Transaction(error) = error {
@@ -152,22 +160,22 @@ fn may_pass(error: &BoxError) -> bool {
             error.rdkafka_error_code()
         }
     };
-    error.downcast_ref().and_then(code).is_some_and(|code| {
-        !matches!(
-            code,
-            Fenced
-                | ProducerFenced
-                | MessageSizeTooLarge
-                | MessageBatchTooLarge
-                | InvalidRecord
-                | UnknownTopic
-                | InvalidTransactionTimeout
-                | TopicAuthorizationFailed
-                | GroupAuthorizationFailed
-                | TransactionalIdAuthorizationFailed
-                | ClusterAuthorizationFailed
+    match error.downcast_ref().and_then(code) {
+        Some(Fenced | ProducerFenced) => durable,
+        Some(
+            MessageSizeTooLarge
+            | MessageBatchTooLarge
+            | InvalidRecord
+            | UnknownTopic
+            | InvalidTransactionTimeout
+            | TopicAuthorizationFailed
+            | GroupAuthorizationFailed
+            | TransactionalIdAuthorizationFailed
+            | ClusterAuthorizationFailed,
         )
-    })
+        | None => false,
+        Some(_) => true,
+    }
 }
 
 impl<K: Payload + Storable, V: Payload + Storable> Sink<(K, V)> for KafkaSink {
@@ -189,6 +197,7 @@ impl<K: Payload + Storable, V: Payload + Storable> Sink<(K, V)> for KafkaSink {
         let (producer, last) = broker.insist(|broker| self.connect(broker))?;
         (self.session, self.broker, self.control) =
             (Some((producer, last)), Some(broker), context.control);
+        self.durable = context.durable;
         Ok(last)
     }
 
@@ -208,7 +217,10 @@ impl<K: Payload + Storable, V: Payload + Storable> Sink<(K, V)> for KafkaSink {
                 "cannot write to the topic {:?} at {}: {error}",
                 self.topic, self.settings.brokers
             );
-            if !may_pass(&error) || began.elapsed() > PATIENCE || self.control.is_aborted() {
+            if !may_pass(&error, self.durable)
+                || began.elapsed() > PATIENCE
+                || self.control.is_aborted()
+            {
                 return Err(message.into());
             }
             log::warn!("{message}; trying again");

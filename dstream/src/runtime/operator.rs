@@ -129,9 +129,11 @@ pub(super) struct Instances {
     pub(super) operators: Vec<(NodeId, Rc<RefCell<dyn Stage>>)>,
     pub(super) readers: HashMap<NodeId, Box<dyn ReadStage>>,
     pub(super) writers: HashMap<NodeId, Rc<RefCell<dyn WriteStage>>>,
-    /// Each a `Consumer<T>` that waits for its parent to be built.
-    consumers: HashMap<Edge, Vec<(NodeId, Box<dyn Any>)>>,
+    consumers: HashMap<Edge, Vec<Subscriber>>,
 }
+
+/// A node, and its `Consumer<T>` that waits for the parent to be built.
+type Subscriber = (NodeId, Box<dyn Any>);
 
 /// Adds one node to a worker, on which its children have been built already.
 pub(crate) struct Assembly<'a> {

@@ -25,7 +25,7 @@ fn faults_name_the_durations_and_the_users_line() {
         )),
         "{message}"
     );
-    assert!(refusal(|n| n.window(SECOND, SECOND * 0)).contains("the slide of 0ns"));
+    assert!(refusal(|n| n.window(SECOND, Default::default())).contains("the slide of 0ns"));
     assert!(refusal(|n| n.union(&n.window(2 * SECOND, 2 * SECOND))).contains("have 1s and 2s"));
 }
 

@@ -87,6 +87,7 @@ fn build(mode: &str, job: &TestJob, inbox: &Path, scratch: &Path) -> Result<Tota
             let requests = job.input(Files::new(inbox, Format::json()));
             Total::of(&requests.filter(Request::is_large_failure).count().map(|count| ((), count)))
         }
+        ("nexmark", query) => Total::of(&crate::nexmark::query(query, job, inbox)?),
         ("save", _) => {
             lines()
                 .filter(|line| line.len() % 2 == 0)
@@ -97,15 +98,27 @@ fn build(mode: &str, job: &TestJob, inbox: &Path, scratch: &Path) -> Result<Tota
     })
 }
 
-/// The time runs from before the job is built until it has stopped.
+/// The time runs from before the job is built until it has stopped. For a cluster it runs from when
+/// the processes have joined.
 pub(crate) fn run(mode: &str, dir: &Path) -> Result<String, BoxError> {
-    let (parts, scratch) = (parts(dir)?, tempfile::tempdir_in(dir.join(".."))?);
-    let inbox = scratch.path().join("inbox");
-    std::fs::create_dir(&inbox)?;
-    let began = Instant::now();
+    let mut began = Instant::now();
     // The peers hold a whole batch, so this must too.
-    let job = TestJob::new(conf().memory_budget(1 << 30), SECOND)?;
-    let total = build(mode, &job, &inbox, scratch.path())?;
+    let conf = conf().memory_budget(1 << 30);
+    let job = TestJob::new(if mode == "count:watched" { conf.ui(0) } else { conf }, SECOND)?;
+    let (parts, scratch) = (parts(dir)?, dir.with_extension("scratch"));
+    let inbox = scratch.join("inbox");
+    let total = build(mode, &job, &inbox, &scratch)?;
+    if !job.keeps_the_clock() {
+        return Ok(job.start().and_then(|()| job.await_termination()).map(|()| String::new())?);
+    }
+    let _removed = Scratch::new(&scratch)?;
+    std::fs::create_dir(&inbox)?;
+    job.start()?;
+    if mode == "count:cluster" {
+        began = Instant::now();
+    }
+    // Ten times as often as a page does, because a run is short.
+    job.ui_address().inspect(|&address| crate::state::watch(address, SECOND / 10));
     let mut half_way = began;
     for (index, batch) in parts.chunks(2).enumerate() {
         if index == parts.len() / 4 {
@@ -117,10 +130,10 @@ pub(crate) fn run(mode: &str, dir: &Path) -> Result<String, BoxError> {
         job.advance(1)?;
     }
     let second_half = half_way.elapsed().as_secs_f64();
-    job.stop_now()?;
+    if mode.starts_with("nexmark") { job.stop_gracefully() } else { job.stop_now() }?;
     let (secs, mut digest) = (began.elapsed().as_secs_f64(), total.get());
     if mode == "save" {
-        for part in self::parts(&scratch.path().join("saved"))?
+        for part in self::parts(&scratch.join("saved"))?
             .iter()
             .flat_map(|batch| self::parts(batch))
             .flatten()
@@ -131,6 +144,22 @@ pub(crate) fn run(mode: &str, dir: &Path) -> Result<String, BoxError> {
         }
     }
     Ok(format!("secs={secs:.4} second_half_secs={second_half:.4} {digest}"))
+}
+
+/// A directory with a name that all processes of a cluster know.
+struct Scratch<'a>(&'a Path);
+
+impl<'a> Scratch<'a> {
+    fn new(path: &'a Path) -> std::io::Result<Self> {
+        drop(Self(path));
+        std::fs::create_dir(path).map(|()| Self(path))
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(self.0);
+    }
 }
 
 /// The `json` mode with no engine: two threads, each with one part of each batch.

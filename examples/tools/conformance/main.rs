@@ -23,6 +23,11 @@ struct Args {
     /// Instead, restart from a checkpoint after every batch, on a changing number of workers
     #[arg(long)]
     restart: bool,
+    /// Instead, run as one process of a cluster, as `cargo xtask cluster 3 conformance` does
+    #[arg(long, value_delimiter = ',', requires = "process")]
+    peers: Vec<String>,
+    #[arg(long)]
+    process: Option<usize>,
 }
 
 /// Runs some of a case's batches, and adds what they output.
@@ -51,6 +56,9 @@ fn run(
         captured.insert(name, job.capture(&streams.get(name)?));
     }
     job.start()?;
+    if !job.keeps_the_clock() {
+        return Ok(job.await_termination()?);
+    }
     job.advance(batches.len())?;
     job.stop_now()?;
     for (name, captured) in captured {
@@ -92,7 +100,12 @@ fn judge(
 
 fn check(case: &Case, args: &Args) -> Result<(), String> {
     let on = |workers| StreamingConf::new().workers(workers);
-    if args.restart {
+    if let Some(process) = args.process {
+        let outcome = judge(case, |outputs| {
+            run(case, on(1).cluster(&args.peers, process), 0..case.batches, None, outputs)
+        });
+        return if process == 0 { outcome } else { Ok(()) };
+    } else if args.restart {
         return judge(case, |outputs| {
             let dir = tempfile::tempdir()?;
             (0..case.batches.max(1)).try_for_each(|n| {
@@ -131,6 +144,8 @@ fn main() -> ExitCode {
             }
         }
     }
-    println!("{passed} passed, {failed} failed");
+    if args.process.unwrap_or(0) == 0 {
+        println!("{passed} passed, {failed} failed");
+    }
     ExitCode::from(u8::from(failed > 0 || passed == 0))
 }

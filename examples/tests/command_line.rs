@@ -1,0 +1,155 @@
+//! The examples as scripts see them.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+fn example(name: &str, args: &str) -> Command {
+    let mut command =
+        Command::new(Path::new(env!("CARGO_BIN_EXE_file_word_count")).with_file_name(name));
+    command
+        .args(args.split_whitespace())
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+#[track_caller]
+fn assert_ends(output: std::io::Result<Output>, code: i32, says: &str) {
+    let Output { status, stdout, stderr } = output.unwrap();
+    let text = String::from_utf8([stdout, stderr].concat()).unwrap();
+    assert!(
+        status.code() == Some(code) && text.contains(says) && !text.contains("panicked"),
+        "{status}: {text}"
+    );
+}
+
+#[test]
+fn each_example_feeds_itself() {
+    let examples = [
+        ("network_word_count", "(\"silence\", 1)"),
+        ("file_word_count", "(\"silence\", 1)"),
+        ("stateful_word_count", "(\"to\", 4)"),
+        ("windowed_word_count", "(\"silence\", 1)"),
+        ("access_log_status", "(404, 1)"),
+        ("user_visits", "(\"u1\", 2, \"/pricing\")"),
+        ("event_counts", "(\"2024-05-01T10:00:00Z\", \"a\", 2)"),
+        ("tokio_service", "\"/pricing\""),
+    ];
+    let running = examples.map(|(name, says)| (example(name, "").spawn().unwrap(), says));
+    running.into_iter().for_each(|(child, says)| assert_ends(child.wait_with_output(), 0, says));
+}
+
+#[test]
+fn the_exit_status_tells_usage_from_failure() {
+    assert_ends(example("file_word_count", "--batch soon").output(), 2, "--batch");
+    assert_ends(example("windowed_word_count", ". --window 1500ms").output(), 2, "1.5s");
+    assert_ends(example("file_word_count", "no-such-directory").output(), 1, "no-such-directory");
+}
+
+#[test]
+fn print_has_sparks_banner_and_ten_records() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("a"), "a b c d e f g h i j k").unwrap();
+    let output = example("file_word_count", ". --drain --workers 1 --batch 1h")
+        .current_dir(&dir)
+        .output()
+        .unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let (lines, rule): (Vec<_>, _) = (text.lines().collect(), "-".repeat(43));
+    assert!(lines[1].starts_with("Time: ") && lines[1].ends_with("00000 ms"), "{text}");
+    assert_eq!(
+        [lines[0], lines[2], lines[3], lines[12], lines[13], lines[14]],
+        [&rule, &rule, "(\"a\", 1)", "(\"j\", 1)", "...", ""]
+    );
+}
+
+#[test]
+fn a_signal_stops_gracefully() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let args = format!("127.0.0.1 {} --batch 1h", server.local_addr().unwrap().port());
+        let mut child =
+            example("network_word_count", &args).env("RUST_LOG", "info").spawn().unwrap();
+        let (mut client, _) = server.accept().unwrap();
+        client.write_all(b"last last\n").unwrap();
+        assert!(
+            BufReader::new(child.stderr.as_mut().unwrap())
+                .lines()
+                .any(|line| line.unwrap().contains("connected"))
+        );
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_ends(child.wait_with_output(), 0, "(\"last\", 2)");
+    }
+}
+
+#[test]
+fn a_closed_standard_output_is_an_error_and_no_panic() {
+    let (_, closed) = std::io::pipe().unwrap();
+    assert_ends(
+        example("file_word_count", "--batch 10ms").stdout(closed).output(),
+        1,
+        "standard output",
+    );
+}
+
+#[test]
+fn event_times_are_rfc_3339_and_nothing_else() {
+    let times = [
+        ("2024-05-01t12:00:59.999+02:00", 0),
+        ("2024-05-01 10:00:00Z", 0),
+        ("2024-05-01T10:00:00", 1),
+        ("20240501T100000Z", 1),
+        ("9999-01-01T00:00:00Z", 1),
+    ];
+    for (time, code) in times {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("a"), format!("{{\"time\": \"{time}\", \"key\": \"k\"}}"))
+            .unwrap();
+        let says = if code == 0 { "(\"2024-05-01T10:00:00Z\", \"k\", 1)" } else { "1 of ./a" };
+        assert_ends(
+            example("event_counts", ". --window 1m --lateness 0s --drain")
+                .current_dir(&dir)
+                .output(),
+            code,
+            says,
+        );
+    }
+}
+
+#[cfg(feature = "cluster")]
+#[test]
+fn sparks_recorded_answers_hold_also_across_restarts() {
+    let running = ["", "--restart"].map(|args| example("conformance", args).spawn().unwrap());
+    running
+        .into_iter()
+        .for_each(|child| assert_ends(child.wait_with_output(), 0, "146 passed, 0 failed"));
+}
+
+/// A batch is committed to SQLite and then fails at the next output, as in a crash between the two.
+#[cfg(feature = "sqlite")]
+#[test]
+fn sqlite_takes_a_replayed_batch_once_on_another_number_of_workers() {
+    let (dir, (_, closed)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    let run = |workers| {
+        example(
+            "sqlite_totals",
+            &format!(
+                "*.txt --db db --checkpoint checkpoint --drain --batch 1h --workers {workers}"
+            ),
+        )
+    };
+    std::fs::write(dir.path().join("a.txt"), "a b a\n").unwrap();
+    assert_ends(run(3).current_dir(&dir).stdout(closed).output(), 1, "standard output");
+    std::fs::write(dir.path().join("b.txt"), "a\n").unwrap();
+    assert_ends(run(1).current_dir(&dir).output(), 0, "(\"a\", 2)");
+    let db = rusqlite::Connection::open(dir.path().join("db")).unwrap();
+    assert_eq!(
+        db.query_row("SELECT count FROM totals WHERE word = 'a'", [], |row| row.get(0)),
+        Ok(3)
+    );
+}

@@ -1,0 +1,28 @@
+//! The Kafka connector against Apache Kafka itself. Run with `cargo xtask kafka-test`.
+
+mod broker;
+mod sink;
+mod source;
+
+use microbeat::prelude::*;
+use microbeat::testing::TestJob;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A job whose clock starts `now` seconds after the epoch.
+fn job(workers: usize, now: i64, checkpoint: Option<&tempfile::TempDir>) -> TestJob {
+    let job = TestJob::starting_at(
+        StreamingConf::new().workers(workers),
+        SECOND,
+        Time::from_millis(now * 1000),
+    )
+    .unwrap();
+    checkpoint.inspect(|dir| job.checkpoint(dir.path()).unwrap());
+    job
+}
+
+#[track_caller]
+fn assert_says(error: impl ToString, parts: &[&str]) {
+    let message = error.to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not all in: {message}");
+}

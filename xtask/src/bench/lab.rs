@@ -1,0 +1,184 @@
+//! Builds the programs and the inputs, each when it is first needed, under `target/bench`.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::figures::Runs;
+use crate::Result;
+use crate::process::{Run, cargo, root, target_dir};
+
+/// For Rust programs. A JVM warms up and then runs three times, or once if a run takes long.
+pub(super) const RUNS: usize = 7;
+
+pub(super) struct Lab {
+    pub(super) dir: PathBuf,
+    pub(super) program: PathBuf,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Corpus {
+    pub(super) name: &'static str,
+    pub(super) words: f64,
+}
+
+pub(super) const ZIPF: Corpus = Corpus { name: "zipf", words: 44e6 };
+pub(super) const WIDE: Corpus = Corpus { name: "wide", words: 34e6 };
+
+/// Runs the commands in turn, `RUNS` times over, so that a noisy spell strikes all alike.
+pub(super) fn side_by_side<const N: usize>(mut commands: [Command; N]) -> Result<[Runs; N]> {
+    let mut runs = [(); N].map(|()| Runs::default());
+    for _ in 0..RUNS {
+        for (command, runs) in commands.iter_mut().zip(&mut runs) {
+            runs.0.extend(Runs::parse(&command.read()?).0);
+        }
+    }
+    Ok(runs)
+}
+
+pub(super) fn once(mut command: Command) -> Result<Runs> {
+    Ok(Runs::parse(&command.read()?))
+}
+
+impl Lab {
+    pub(super) fn new() -> Result<Self> {
+        let dir = target_dir()?.join("bench");
+        fs::create_dir_all(&dir)?;
+        Ok(Self { program: crate::examples::build("bench")?, dir })
+    }
+
+    /// Builds the program again, with its Kafka modes.
+    pub(super) fn add_kafka(&self) -> Result {
+        cargo([
+            "build",
+            "--release",
+            "--package",
+            "microbeat-examples",
+            "--bin",
+            "bench",
+            "--features",
+            "bench,kafka",
+        ])
+        .run()
+    }
+
+    pub(super) fn ours(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(args);
+        command
+    }
+
+    /// The path of something that `make` fills in the first time.
+    pub(super) fn made(&self, name: &str, make: impl FnOnce(&Path) -> Result) -> Result<String> {
+        let (path, partial) = (self.dir.join(name), self.dir.join(format!("{name}.partial")));
+        if !path.exists() {
+            make(&partial)?;
+            fs::rename(partial, &path)?;
+        }
+        Ok(path.display().to_string())
+    }
+
+    pub(super) fn corpus(&self, corpus: Corpus) -> Result<String> {
+        self.made(corpus.name, |path| {
+            Command::new("python3")
+                .arg(root().join("xtask/peers/corpus.py"))
+                .arg(corpus.name)
+                .arg(path)
+                .run()
+        })
+    }
+
+    /// The corpus as two files for each batch.
+    pub(super) fn parts(&self, corpus: Corpus, batches: usize) -> Result<String> {
+        let whole = self.corpus(corpus)?;
+        self.made(&format!("{}-{batches}", corpus.name), |dir| {
+            self.script(&["split", &whole, &batches.to_string()]).arg(dir).run()
+        })
+    }
+
+    /// 3.2 M requests as JSON Lines, in 16 batches.
+    pub(super) fn requests(&self) -> Result<String> {
+        self.made("requests", |dir| {
+            fs::create_dir_all(dir)?;
+            let mut rng = fastrand::Rng::with_seed(1);
+            for part in 0..32 {
+                let mut file = std::io::BufWriter::new(fs::File::create(dir.join(format!("p{part:03}")))?);
+                for _ in 0..100_000 {
+                    let (path, status) = (format!("/items/{}", rng.u32(..50_000)), [200, 200, 200, 304, 404, 500, 503][rng.usize(..7)]);
+                    writeln!(file, "{}", serde_json::json!({"method": "GET", "path": path, "status": status, "bytes": rng.u32(..20_000), "agent": "curl/8.5.0"}))?;
+                }
+                file.flush()?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The digest that the single-threaded reference gives on the line that starts with `kind`.
+    pub(super) fn answer(&self, parts: &str, kind: &str) -> Result<String> {
+        let name = format!("{}.answers", parts.rsplit('/').next().unwrap_or(parts));
+        let answers =
+            fs::read_to_string(self.made(&name, |path| {
+                Ok(fs::write(path, self.rust("reference", parts)?.read()?)?)
+            })?)?;
+        Ok(answers
+            .lines()
+            .find(|line| line.starts_with(kind))
+            .ok_or("the reference has no such answer")?
+            .into())
+    }
+
+    pub(super) fn rust(&self, mode: &str, parts: &str) -> Result<Command> {
+        self.script(&["build-rust", "mimalloc"]).env("CARGO_TERM_QUIET", "true").run()?;
+        Ok(self.script(&["rust", "mimalloc", mode, parts]))
+    }
+
+    pub(super) fn ceiling(&self, corpus: Corpus) -> Result<Command> {
+        self.script(&["build-limit"]).env("CARGO_TERM_QUIET", "true").run()?;
+        let mut command = Command::new(self.dir.join("target/release/limit"));
+        command.args([&self.corpus(corpus)?, "16"]);
+        Ok(command)
+    }
+
+    /// `engine` is `spark` or `flink`.
+    pub(super) fn jvm(&self, engine: &str, args: &[&str]) -> Result<Command> {
+        let pip = [
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "pyspark==4.3.0",
+            "apache-flink-libraries==2.3.0",
+            "--target",
+        ];
+        let jars = self.made("jars", |dir| Command::new("python3").args(pip).arg(dir).run())?;
+        let paths = [
+            ("SPARK_JARS", Path::new(&jars).join("pyspark/jars")),
+            ("FLINK_JARS", Path::new(&jars).join("pyflink/lib")),
+            ("SPARK_KAFKA_JARS", crate::kafka::jars("spark")?),
+            ("FLINK_KAFKA_JARS", crate::kafka::jars("flink")?),
+        ];
+        let modified = |path: &Path| {
+            fs::read_dir(path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .flat_map(|file| file.metadata()?.modified())
+                .max()
+        };
+        if modified(&self.dir.join(engine)) < modified(&root().join("xtask/peers").join(engine)) {
+            let _ = fs::remove_dir_all(self.dir.join(engine));
+            self.script(&[&format!("build-{engine}")]).envs(paths.clone()).run()?;
+        }
+        let mut command = self.script(&[&[engine], args].concat());
+        command.envs(paths);
+        Ok(command)
+    }
+
+    fn script(&self, args: &[&str]) -> Command {
+        let mut command = Command::new("bash");
+        command.arg(root().join("xtask/peers/run.sh")).args(args).env("OUT", &self.dir);
+        command
+    }
+}

@@ -1,0 +1,51 @@
+//! Runs microbeat and its peers on the same work, checks their answers, and prints a table.
+
+mod figures;
+mod lab;
+mod realtime;
+mod scale;
+mod throughput;
+
+use crate::Result;
+use lab::Lab;
+
+type Group = fn(&Lab) -> Result;
+
+const GROUPS: [(&str, Group); 18] = [
+    ("count", throughput::count),
+    ("socket", realtime::socket),
+    ("latency", realtime::latency),
+    ("timer", realtime::timer),
+    ("idle", realtime::idle),
+    ("state", throughput::state),
+    ("window", throughput::window),
+    ("shuffle", throughput::shuffle),
+    ("io", throughput::io),
+    ("nexmark", throughput::nexmark),
+    ("kafka", throughput::kafka),
+    ("dashboard", throughput::dashboard),
+    ("cluster", scale::cluster),
+    ("restart", scale::restart),
+    ("growth", scale::growth),
+    ("overload", scale::overload),
+    ("operators", scale::operators),
+    ("soak", scale::soak),
+];
+
+pub(crate) fn run(wanted: &[&str]) -> Result {
+    let names = GROUPS.map(|(name, _)| name);
+    if wanted == ["list"] {
+        println!("{}", names.join(" "));
+        return Ok(());
+    } else if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
+        return Err(format!("there is no group {unknown:?}; there are: {}", names.join(" ")).into());
+    }
+    let lab = Lab::new()?;
+    println!(
+        "| Work | microbeat | Compared with | | Result | Target | |\n|---|--:|---|--:|--:|--:|---|"
+    );
+    GROUPS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.contains(name))
+        .try_for_each(|(_, group)| group(&lab))
+}

@@ -1,0 +1,52 @@
+//! The project's tasks. Run `cargo xtask` for the list.
+
+mod bench;
+mod chaos;
+mod examples;
+mod kafka;
+mod layers;
+mod outsider;
+mod process;
+
+use std::process::ExitCode;
+
+use process::{Run, cargo};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  example [NAME [ARGS]]     run an example, or list them
+  cluster N NAME [ARGS]     run an example as N local processes
+  conformance [FILE]        check recordings of Spark's answers
+  chaos [FAULTS [SEED]]     kill, freeze and cut off the examples, and check their output
+  bench [GROUP..]           measure against the peers; `bench list` names the groups
+  kafka-test [FILTER]       run the Kafka tests on a real broker (needs Java and Maven)
+  browser-test              check the dashboard (needs chromium and promtool)
+  layers                    check that crates depend only downward
+  outsider                  build programs against a git URL and against packaged crates";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    let outcome = match args[..] {
+        ["example"] => examples::list(),
+        ["example", name, ref args @ ..] => examples::run(name, args),
+        ["cluster", processes, name, ref args @ ..] => examples::cluster(processes, name, args),
+        ["conformance", ref args @ ..] => examples::run("conformance", args),
+        ["chaos", ref args @ ..] => chaos::run(args),
+        ["bench", ref groups @ ..] => bench::run(groups),
+        ["kafka-test", ref filter @ ..] => kafka::test(filter),
+        ["browser-test"] => cargo(["test", "--workspace", "--test", "browser"]).run(),
+        ["layers"] => layers::check(),
+        ["outsider"] => outsider::check(),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    outcome
+        .inspect_err(|error| eprintln!("xtask: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
