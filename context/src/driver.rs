@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use microbeat_dstream::{Engine, Peers, Plan, Settings};
+use microbeat_dstream::{Engine, Peers, Plan, RunError, Settings};
 use microbeat_scheduler::{Checkpoint, CheckpointError, JobScheduler, SchedulerError, Storage};
 
 use crate::lifecycle::Lifecycle;
@@ -81,6 +81,10 @@ impl Job {
         let outcome = self
             .open_checkpoint()
             .and_then(|checkpoint| Ok(scheduler.run(&mut engine, checkpoint)?));
+        let outcome = match outcome.as_ref().map_err(Error::run_error) {
+            Err(Some(RunError::Aborted)) => Ok(()),
+            _ => outcome,
+        };
         if let Err(error) = &outcome {
             engine.fail(error.to_string(), error.run_error());
         }
@@ -103,6 +107,8 @@ impl Job {
             }
             opened => opened,
         };
-        Ok(Some(checkpoint?.discarding(self.conf.discarded.iter().cloned())))
+        // When a cluster rolls back, the state under those names is the job's own again.
+        let (has_run, _) = self.lifecycle.running();
+        Ok(Some(checkpoint?.discarding(self.conf.discarded.iter().filter(|_| !has_run).cloned())))
     }
 }

@@ -83,7 +83,8 @@ impl Lifecycle {
     pub(crate) fn new_control(&self) -> Control {
         let mut status = self.status.lock();
         status.control = Control::default();
-        self.scheduler.requested_stop().into_iter().for_each(|how| pass_on(how, &status.control));
+        // Not an abort, which would keep the scheduler from logging what the sources hold.
+        self.scheduler.requested_stop().inspect(|_| status.control.request_stop());
         status.control.clone()
     }
 
@@ -111,7 +112,6 @@ impl Lifecycle {
     }
 
     /// Whether the job has run, and why it does not now.
-    #[cfg(feature = "ui")]
     pub(crate) fn running(&self) -> (bool, Option<String>) {
         let status = self.status.lock();
         (status.is_running, status.waiting.clone())

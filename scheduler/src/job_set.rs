@@ -38,15 +38,19 @@ impl JobSet<'_> {
                 error: None,
             };
             bus.post(Event::OutputOperationStarted(info.clone()))?;
-            let (began, mut back_off) = (Instant::now(), FIRST_BACK_OFF);
+            // Back-off is in real time, since it waits for the world, and durations are by the clock.
+            let (began, started, mut back_off) =
+                (Instant::now(), options.clock.now(), FIRST_BACK_OFF);
             loop {
                 if interrupt.is_raised() {
                     return Err(SchedulerError::Batch { time, error: RunError::Aborted });
                 }
                 let attempt =
                     watchdog.watch(&job.label, time, options.interval, || graph.run_output(job.id));
-                (info.duration, info.error) =
-                    (began.elapsed(), attempt.as_ref().err().map(ToString::to_string));
+                (info.duration, info.error) = (
+                    options.clock.now().since(started),
+                    attempt.as_ref().err().map(ToString::to_string),
+                );
                 bus.post(Event::OutputOperationCompleted(info.clone()))?;
                 let Err(error) = attempt else { break };
                 let left = job.retry.unwrap_or_default().saturating_sub(began.elapsed());

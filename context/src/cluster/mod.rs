@@ -7,7 +7,7 @@ mod link;
 
 use std::time::Instant;
 
-use microbeat_dstream::{Engine, RunError, Settings};
+use microbeat_dstream::{Engine, Peers, RunError, Settings};
 use microbeat_scheduler::{JobScheduler, SchedulerError};
 
 pub(crate) use conf::ClusterConf;
@@ -42,5 +42,11 @@ pub(crate) fn run(job: &Job, scheduler: &mut JobScheduler) -> Result<(), Error> 
             _ => return outcome,
         }
     }
-    Ok(())
+    // It was stopped while it waited. Alone, it can still finish with what its sources have accepted.
+    let (has_run, _) = job.lifecycle.running();
+    if has_run && conf.index == 0 {
+        job.lead(scheduler, job.settings(), Peers::default())
+    } else {
+        Ok(())
+    }
 }

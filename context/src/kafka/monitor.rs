@@ -64,7 +64,21 @@ pub(super) fn numbers(list: &TopicPartitionList) -> KafkaResult<Offsets> {
 }
 
 impl Broker {
+    /// A topic that is unknown is an error.
+    pub(super) fn all_partitions(&self) -> Result<Vec<Partition>, BoxError> {
+        self.list_partitions(REQUEST, |_| false)
+    }
+
+    /// A topic that is unknown is left out.
     pub(super) fn partitions(&self, timeout: Duration) -> Result<Vec<Partition>, BoxError> {
+        self.list_partitions(timeout, |code| code == RDKafkaErrorCode::UnknownTopicOrPartition)
+    }
+
+    fn list_partitions(
+        &self,
+        timeout: Duration,
+        is_harmless: fn(RDKafkaErrorCode) -> bool,
+    ) -> Result<Vec<Partition>, BoxError> {
         let (asked, pattern): (Vec<_>, _) = match &self.topics {
             Topics::Named(names) => (names.iter().map(|name| Some(&name[..])).collect(), None),
             Topics::Matching(pattern) => {
@@ -83,12 +97,14 @@ impl Broker {
                     .is_none_or(|pattern| pattern.is_match(name) && !name.starts_with("__"))
             };
             for topic in metadata.topics().iter().filter(|topic| is_wanted(topic.name())) {
-                if let Some(error) = topic.error() {
+                if let Some(error) =
+                    topic.error().map(RDKafkaErrorCode::from).filter(|&code| !is_harmless(code))
+                {
                     return Err(format!(
                         "cannot read the topic {:?} at {}: {}",
                         topic.name(),
                         self.address,
-                        RDKafkaErrorCode::from(error)
+                        error
                     )
                     .into());
                 }
@@ -155,9 +171,9 @@ impl Broker {
 
     pub(super) fn unreachable(&self, error: rdkafka::error::KafkaError) -> BoxError {
         // Such as a failed authentication, which says more than the time-out that follows it.
-        let reported =
-            std::iter::from_fn(|| self.consumer.poll(Duration::ZERO)?.err()?.rdkafka_error_code());
+        let reported = std::iter::from_fn(|| self.consumer.poll(POLL)?.err()?.rdkafka_error_code());
         let detail = reported
+            .take(100)
             .filter(|&code| code != RDKafkaErrorCode::AllBrokersDown)
             .last()
             .map(|code| format!(", after {code}"));

@@ -193,7 +193,7 @@ impl<K: Payload + Storable, V: Payload + Storable> Sink<(K, V)> for KafkaSink {
             address: self.settings.brokers.clone(),
             topics: Topics::Named(vec![self.topic.clone()]),
         };
-        broker.insist(|broker| broker.partitions(REQUEST))?;
+        broker.insist(Broker::all_partitions)?;
         let (producer, last) = broker.insist(|broker| self.connect(broker))?;
         (self.session, self.broker, self.control) =
             (Some((producer, last)), Some(broker), context.control);

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use microbeat_clock::Time;
 use microbeat_dstream::{
@@ -19,6 +19,8 @@ use super::{KafkaRecord, Message, OffsetRange};
 
 /// Splits that may be on their way for one worker's share of one topic.
 const IN_FLIGHT: usize = 3;
+/// A broker that has just started may not list a partition at once.
+const DELETED_AFTER: Duration = Duration::from_secs(10);
 
 /// Where a job begins that has neither a checkpoint nor offsets in its consumer group.
 #[derive(Clone, Debug, Default)]
@@ -79,6 +81,8 @@ struct Planner {
     open: BTreeMap<Partition, OffsetRange>,
     sealed: OffsetRanges,
     told_group: Offsets,
+    /// Partitions that were deleted since the last save.
+    forgotten: Vec<Partition>,
 }
 
 struct Progress {
@@ -87,11 +91,13 @@ struct Progress {
     moved: Instant,
     end: i64,
     saved: Option<i64>,
+    /// Since when the brokers answer, but do not list it.
+    missing: Option<Instant>,
 }
 
 impl Progress {
     fn new(next: i64, saved: Option<i64>) -> Self {
-        Self { next, moved: Instant::now(), end: next, saved }
+        Self { next, moved: Instant::now(), end: next, saved, missing: None }
     }
 }
 
@@ -137,6 +143,7 @@ impl KafkaSource<KafkaRecord> {
             open: BTreeMap::new(),
             sealed: OffsetRanges::default(),
             told_group: Offsets::new(),
+            forgotten: Vec::new(),
         });
         Self { plan, decode: Arc::new(|message| Ok(Some(message.into()))) }
     }
@@ -219,7 +226,38 @@ impl Planner {
         }
     }
 
+    fn forget_deleted(&mut self, survey: &Survey, context: &SourceContext) -> Result<(), BoxError> {
+        let is_deleted = |partition: &Partition, progress: &mut Progress| {
+            progress.missing = (!survey.ranges.contains_key(partition))
+                .then(|| progress.missing.unwrap_or(survey.asked));
+            progress
+                .missing
+                .is_some_and(|since| survey.asked.saturating_duration_since(since) > DELETED_AFTER)
+        };
+        for ((topic, id), Progress { next, end, .. }) in
+            self.partitions.extract_if(.., is_deleted).collect::<Vec<_>>()
+        {
+            let problem = format!(
+                "partition {id} of the topic {topic:?} was deleted at offset {next}, with {} offsets unread",
+                (end - next).max(0)
+            );
+            if !self.skips_lost
+                && (next < end
+                    || matches!(&self.topics, Topics::Named(names) if names.contains(&topic)))
+            {
+                return Err(
+                    format!("{problem}. To go on without it, use `skip_lost_offsets`").into()
+                );
+            }
+            context.notify(NoticeKind::InputSkipped, problem);
+            self.forgotten.push((topic, id));
+            self.needs_new_generation = true;
+        }
+        Ok(())
+    }
+
     fn absorb(&mut self, survey: Survey, context: &SourceContext) -> Result<(), BoxError> {
+        self.forget_deleted(&survey, context)?;
         let is_idle = self.in_flight.is_empty();
         for ((topic, id), (low, high)) in survey.ranges {
             let progress = self.partitions.entry((topic.clone(), id)).or_insert_with(|| {
@@ -358,6 +396,7 @@ impl<T: Data> Source for KafkaSource<T> {
             .collect();
         (plan.is_new, plan.in_flight, plan.open) =
             (saved.is_none(), BTreeMap::new(), BTreeMap::new());
+        plan.forgotten.clear();
         // After a rollback, the ends are unknown until the next survey, which must not look like no input.
         let Some((monitor, context)) = &plan.running else { return Ok(()) };
         let survey =
@@ -372,7 +411,7 @@ impl<T: Data> Source for KafkaSource<T> {
             address: plan.settings.brokers.clone(),
             topics: plan.topics.clone(),
         };
-        let partitions = broker.insist(|broker| broker.partitions(REQUEST))?;
+        let partitions = broker.insist(Broker::all_partitions)?;
         if plan.is_new {
             let first = broker
                 .insist(|broker| plan.first_offsets(broker, &partitions, context.is_durable()))?;
@@ -428,6 +467,7 @@ impl<T: Data> Source for KafkaSource<T> {
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {
+        self.plan.forgotten.drain(..).try_for_each(|partition| changes.remove(&partition))?;
         for (partition, progress) in &mut self.plan.partitions {
             if progress.saved.replace(progress.next) != progress.saved {
                 changes.put(partition, &progress.next)?;

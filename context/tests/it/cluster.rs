@@ -219,6 +219,26 @@ fn with_a_checkpoint_the_others_wait_and_the_job_can_later_shrink_to_one() {
     );
 }
 
+#[test]
+fn a_stop_while_waiting_outputs_what_was_accepted_and_discards_nothing_again() {
+    let dir = tempfile::tempdir().unwrap();
+    let (jobs, (sender, totals)) = cluster(
+        2,
+        |conf, _| conf.discard_state("map_with_state"),
+        |job, _| {
+            job.checkpoint(dir.path()).unwrap();
+            let (sender, keys) = job.channel_stream();
+            (sender, job.capture(&running_totals(&keys)))
+        },
+    );
+    start_all(&jobs).into_iter().for_each(Result::unwrap);
+    sender.send('a').unwrap();
+    jobs[0].advance(1).and_then(|()| jobs[1].stop_now()).unwrap();
+    sender.send('a').unwrap();
+    jobs[0].stop_gracefully().unwrap();
+    assert_eq!(totals.take_records().concat(), [('a', 1), ('a', 2)]);
+}
+
 proptest! {
     #![proptest_config(seeded(10))]
 

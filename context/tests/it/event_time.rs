@@ -124,9 +124,9 @@ proptest! {
     }
 }
 
-fn minutes(
-    seconds: &DStream<i64>,
-) -> microbeat::EventResults<(microbeat::Span, (), u64), (Time, ((), i64))> {
+type Minutes = microbeat::EventResults<(microbeat::Span, (), u64), (Time, ((), i64))>;
+
+fn minutes(seconds: &DStream<i64>) -> Minutes {
     seconds
         .event_time(|&second| at(second), Duration::ZERO)
         .key_by(|_| ())
@@ -178,4 +178,17 @@ fn a_backlog_of_files_makes_nothing_late() {
     );
     job.advance(8).unwrap();
     assert_eq!(counts.take_records().concat(), [180; 9]);
+}
+
+#[test]
+fn a_file_that_grows_while_another_is_read_is_waited_for() {
+    let (dir, job) = (tempfile::tempdir().unwrap(), job(1));
+    append(dir.path().join("a"), "0\n");
+    append(dir.path().join("b"), "0\n100\n200\n300\n");
+    let late = job
+        .capture(&minutes(&job.input(Files::new(dir.path(), Format::json())).max_rate(1)).late());
+    job.advance(2).unwrap();
+    append(dir.path().join("a"), "70\n");
+    job.advance(5).unwrap();
+    assert_eq!(late.take_records().concat(), []);
 }

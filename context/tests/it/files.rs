@@ -278,3 +278,37 @@ fn dead_letters_carry_the_bytes_and_the_position() {
     assert_eq!(good.take_records(), [["a", "b"]]);
     assert_eq!(bad.take_records(), [[("line 2".to_owned(), 1), ("line 3".to_owned(), 1024)]]);
 }
+
+/// A job that takes two lines a batch: it has output two, and the open batch may have read two more.
+fn paused_in(content: &str, settle: Duration) -> (tempfile::TempDir, TestJob, Captured<Text>) {
+    let (dir, job) = (tempfile::tempdir().unwrap(), job(1));
+    append(dir.path().join("log"), content);
+    File::open(dir.path().join("log")).unwrap().set_modified(SystemTime::now() - HOUR).unwrap();
+    let lines = job.capture(
+        &job.input(Files::new(dir.path(), Format::text()).settle_after(settle)).max_rate(2),
+    );
+    job.advance(1).unwrap();
+    assert_eq!(lines.take_records().concat().len(), 2);
+    (dir, job, lines)
+}
+
+#[test]
+fn a_file_that_changes_while_reading_is_paused_is_noticed() {
+    let (dir, job, lines) = paused_in("a\nb\nc\nd\nha", HOUR / 2);
+    append(dir.path().join("log"), "lf\n");
+    job.advance(3).unwrap();
+    assert_eq!(lines.take_records().concat(), ["c", "d", "half"]);
+
+    let (dir, job, lines) = paused_in("a\nb\nc\nd\ne\nf\n", HOUR);
+    // In one write, so that no split falls between a truncation and the new content.
+    File::options()
+        .write(true)
+        .open(dir.path().join("log"))
+        .unwrap()
+        .write_all(b"all new\nlines\n")
+        .unwrap();
+    job.advance(3).unwrap();
+    let mut lines = lines.take_records().concat();
+    lines.retain(|line| line != "c" && line != "d");
+    assert_eq!(lines, ["all new", "lines"]);
+}

@@ -130,3 +130,19 @@ fn an_output_that_is_always_late_does_not_starve_the_input() {
     assert_eq!(left, 0);
     ssc.stop_now().unwrap();
 }
+
+#[test]
+fn the_keys_of_an_aggregation_count_with_what_they_own() {
+    let (dir, job) = (
+        tempfile::tempdir().unwrap(),
+        TestJob::new(conf(1).memory_budget(300_000), SECOND).unwrap(),
+    );
+    std::fs::write(
+        dir.path().join("a"),
+        (0..200).map(|n| format!("{n:10000}\n")).collect::<String>(),
+    )
+    .unwrap();
+    let counts = job.capture(&job.text_file_stream(dir.path()).distinct().count());
+    job.advance(1).unwrap();
+    assert!((1..50).contains(&counts.take_records()[0][0]));
+}

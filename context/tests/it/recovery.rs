@@ -185,3 +185,36 @@ fn a_directory_that_cannot_be_written_fails_the_start() {
     let error: Error = job.start().unwrap_err();
     assert!(matches!(error.checkpoint_error(), Some(CheckpointError::Io { .. })), "{error}");
 }
+
+#[test]
+fn logged_input_goes_whole_into_the_first_batch_whatever_the_budget() {
+    let checkpoint = tempfile::tempdir().unwrap();
+    let sizes = [2000, 0, 0].map(|records| {
+        let job = resumed(conf(1).memory_budget(1), 0, checkpoint.path());
+        let (sender, lines) = job.channel_stream();
+        let output = job.capture(&lines);
+        sender.send_all(vec!["x".repeat(1000); records]).unwrap();
+        job.start()
+            .and_then(|()| job.advance(usize::from(records == 0)))
+            .and_then(|()| job.stop_now())
+            .unwrap();
+        output.take_records().concat().len()
+    });
+    assert_eq!(sizes, [0, 2000, 0]);
+}
+
+#[test]
+fn compaction_drops_logged_input_once_it_is_committed() {
+    let checkpoint = tempfile::tempdir().unwrap();
+    let counts = [20, 0].map(|records| {
+        let job = resumed(conf(1), 0, checkpoint.path());
+        let (sender, lines) = job.channel_stream();
+        let counts = job.capture(&lines.count());
+        job.start().unwrap();
+        sender.send_all(vec!["x".repeat(1 << 20); records]).unwrap();
+        job.advance(1).and_then(|()| job.stop_now()).unwrap();
+        counts.take_records().concat()
+    });
+    assert_eq!(counts, [[20], [0]]);
+    assert!(crate::new_code::contents(checkpoint.path()).values().all(|file| file.len() < 1000));
+}

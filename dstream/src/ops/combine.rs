@@ -3,7 +3,7 @@
 use super::table::Table;
 use crate::plan::{NodeId, Spec};
 use crate::runtime::{Context, Flow, Operator, Port, Router};
-use crate::{DStream, Key, Origin, Storable};
+use crate::{DStream, Key, Origin, Storable, codec};
 
 /// The three functions of Spark's `combineByKey`.
 #[derive(Clone)]
@@ -43,7 +43,10 @@ where
     ) -> Flow {
         let (before, Combiner { create, add, .. }) = (self.table.len(), &mut self.functions);
         self.table.fold(&cx.router, chunk, create, add);
-        cx.hold_bytes((self.table.len() - before) * size_of::<(K, C)>());
+        // The newest entry stands for all that are new.
+        if let (new @ 1.., Some(newest)) = (self.table.len() - before, self.table.newest()) {
+            cx.hold_bytes(new * codec::footprint(newest));
+        }
         Ok(())
     }
 

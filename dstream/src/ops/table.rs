@@ -129,6 +129,10 @@ impl<K: Hash + Eq, C> Table<K, C> {
         self.entries.drain(..).flatten()
     }
 
+    pub(crate) fn newest(&self) -> Option<&(K, C)> {
+        self.entries.last()?.as_ref()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }

@@ -174,6 +174,8 @@ impl Engine {
             let error = error.clone().into();
             self.intake.halt.get_or_insert(error);
         }
+        // All of it, because the checkpoint counts it as part of the first batch that is read.
+        self.read_recovered()?;
         let progress = self.intake.deal(&self.crew.cx, look)?;
         if self.intake.in_flight() == 0 {
             return Ok(progress);
@@ -188,12 +190,17 @@ impl Engine {
         self.crew.cx.mesh.park(Some(limit).filter(|&limit| limit != Duration::MAX));
     }
 
-    fn replay(&mut self, splits: &NamedChanges) -> Result<(), RunError> {
-        let tasks = self.intake.tasks(&self.crew.cx, splits)?;
-        let logged = self.intake.swap_recovered(tasks);
+    fn read_recovered(&mut self) -> Result<(), RunError> {
         while self.intake.deal_recovered(&self.crew.cx)? {
             self.work()?;
         }
+        Ok(())
+    }
+
+    fn replay(&mut self, splits: &NamedChanges) -> Result<(), RunError> {
+        let tasks = self.intake.tasks(&self.crew.cx, splits)?;
+        let logged = self.intake.swap_recovered(tasks);
+        self.read_recovered()?;
         self.intake.swap_recovered(logged);
         Ok(())
     }

@@ -182,9 +182,7 @@ impl Intake {
     /// Asks each source in turn, until workers have no more room or no source has an offer.
     pub(super) fn deal(&mut self, cx: &Context, look: Look) -> Result<Progress, RunError> {
         self.poll = Duration::MAX;
-        if self.deal_recovered(cx)? {
-            return Ok(Progress::Working);
-        }
+
         if self.held >= cx.settings.budget {
             self.feeds.iter_mut().for_each(|feed| feed.throttled = true);
             return Ok(Progress::Full);

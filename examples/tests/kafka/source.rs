@@ -214,6 +214,19 @@ fn an_offset_out_of_range_stops_the_job_unless_it_may_skip() {
 }
 
 #[test]
+fn a_deleted_topic_stops_the_job() {
+    let (topic, job) = (Topic::new("deleted", 1, &[]), job(1, 0, None));
+    job.capture(&job.input(source(topic)));
+    job.advance(1).unwrap();
+    topic.delete();
+    eventually(|| job.advance(1).is_err());
+    assert_says(
+        job.await_termination().unwrap_err(),
+        &["\"deleted\" was deleted", "skip_lost_offsets"],
+    );
+}
+
+#[test]
 fn an_uncommitted_batch_is_read_again_from_its_ranges() {
     let (topic, dir) = (Topic::new("replayed", 3, &[]), tempfile::tempdir().unwrap());
     (0..3).for_each(|partition| topic.write(partition, &["a", "b"]));

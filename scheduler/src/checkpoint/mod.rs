@@ -38,6 +38,9 @@ pub struct Checkpoint {
     discarded: Vec<String>,
     /// A batch is sealed and not committed.
     is_sealed: bool,
+    /// The numbers of this run's `Input` records since the last compaction, and how many of them
+    /// sealed batches have taken. They can be far larger than the state, so compaction skips those.
+    inputs: (Vec<u64>, usize),
     /// A write failed, so what the log ends with is unknown.
     is_broken: bool,
     /// Returns the size of the new snapshot.
@@ -57,11 +60,12 @@ impl Checkpoint {
     pub fn open(storage: Arc<dyn Storage>, wait: Duration) -> Outcome<Self> {
         let lock = lock(&*storage, wait)?;
         Ok(Self {
-            loaded: reader::load(&*storage, u64::MAX)?,
+            loaded: reader::load(&*storage, u64::MAX, &[])?,
             storage,
             program: Program::default(),
             discarded: Vec::new(),
             is_sealed: false,
+            inputs: Default::default(),
             is_broken: false,
             compaction: None,
             _lock: lock,
@@ -91,7 +95,7 @@ impl Checkpoint {
         // Before the lock, which would make the directory.
         reader::list(storage)?.first().ok_or_else(missing)?;
         let _lock = lock(storage, wait)?;
-        reader::load(storage, u64::MAX)?
+        reader::load(storage, u64::MAX, &[])?
             .image
             .program
             .map(|program| program.interval)
@@ -101,7 +105,8 @@ impl Checkpoint {
     /// Gives up the state of these names once the run has started.
     #[must_use]
     pub fn discarding(mut self, names: impl IntoIterator<Item = String>) -> Self {
-        self.discarded.extend(names);
+        self.discarded
+            .extend(names.into_iter().flat_map(|name| [format!("{name}/watermark"), name]));
         self
     }
 
@@ -206,14 +211,19 @@ impl Checkpoint {
         let Loaded { last, tail, .. } = &mut self.loaded;
         (*last, *tail, self.is_broken) = (name.number(), (tail.0 + 1, tail.1 + size), false);
         match record {
-            Record::Seal(_) => self.is_sealed = true,
+            Record::Input(_) => self.inputs.0.push(name.number()),
+            Record::Seal(seal) => {
+                self.is_sealed = true;
+                seal.logged.iter().for_each(|_| self.inputs.1 = self.inputs.0.len());
+            }
             Record::Commit { .. } => self.is_sealed = false,
             _ => {}
         }
         Ok(())
     }
 
-    /// Starts a compaction if one is due. If the last is still running by then, the job waits for
+    /// Call it after a commit, to start a compaction if one is due.
+    /// If the last is still running by then, the job waits for
     /// it, which bounds the directory.
     pub(crate) fn compact(&mut self, in_background: bool) -> Outcome {
         let (files, bytes) = self.loaded.tail;
@@ -226,9 +236,11 @@ impl Checkpoint {
         }
         if is_due(self.loaded.snapshot_size) {
             let (storage, last) = (self.storage.clone(), self.loaded.last);
+            let (mut committed, taken) = std::mem::take(&mut self.inputs);
+            committed.truncate(taken);
             let thread = std::thread::Builder::new()
                 .name("microbeat-compactor".into())
-                .spawn(move || compact(&*storage, last));
+                .spawn(move || compact(&*storage, last, &committed));
             self.compaction = Some(thread.map_err(io_error(&*self.storage, "compact", ""))?);
             self.loaded.tail = (0, 0);
         }
@@ -281,9 +293,9 @@ fn write(storage: &dyn Storage, name: Name, body: &impl serde::Serialize) -> Out
 }
 
 /// Folds all records up to `last` into a snapshot, and only then removes them.
-fn compact(storage: &dyn Storage, last: u64) -> Outcome<usize> {
+fn compact(storage: &dyn Storage, last: u64, committed: &[u64]) -> Outcome<usize> {
     let snapshot = Name::Snapshot(last);
-    let size = write(storage, snapshot, &reader::load(storage, last)?.image)?;
+    let size = write(storage, snapshot, &reader::load(storage, last, committed)?.image)?;
     for name in
         reader::list(storage)?.into_iter().filter(|&name| name.number() <= last && name != snapshot)
     {

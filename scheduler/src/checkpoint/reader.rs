@@ -54,8 +54,12 @@ fn read<T: DeserializeOwned>(
     Ok((file::decode(name, &bytes), bytes.len()))
 }
 
-/// Reads all that is numbered up to `limit`.
-pub(super) fn load(storage: &dyn Storage, limit: u64) -> Result<Loaded, CheckpointError> {
+/// Reads all that is numbered up to `limit`, but for the records in the sorted list `skipped`.
+pub(super) fn load(
+    storage: &dyn Storage,
+    limit: u64,
+    skipped: &[u64],
+) -> Result<Loaded, CheckpointError> {
     let mut names = list(storage)?;
     names.retain(|name| name.number() <= limit);
     let (mut loaded, mut newest_flaw) = (Loaded::default(), None);
@@ -81,7 +85,10 @@ pub(super) fn load(storage: &dyn Storage, limit: u64) -> Result<Loaded, Checkpoi
         .collect();
     while loaded.last < end {
         let name = Name::Log(loaded.last + 1);
-        if !logs.contains(&name.number()) {
+        if skipped.binary_search(&name.number()).is_ok() {
+            loaded.last += 1;
+            continue;
+        } else if !logs.contains(&name.number()) {
             let problem = "is missing, and no snapshot covers it".into();
             return Err(
                 newest_flaw.unwrap_or_else(|| flawed(storage, name, Flaw::Damaged(problem)))

@@ -75,6 +75,7 @@ impl Tracked {
     pub(super) fn observe(&mut self, metadata: &Metadata) {
         let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
         if (metadata.len(), modified) != (self.size, self.modified) {
+            self.has_tail = false;
             self.cursor.has_grown |= self.size > 0 && metadata.len() > self.size;
             (self.size, self.modified, self.changed, self.is_examined) =
                 (metadata.len(), modified, Instant::now(), false);
@@ -92,10 +93,10 @@ impl Tracked {
 
     /// The bytes of the file that wait to be read. A gzip file waits whole until it is done.
     pub(super) fn unread(&self) -> u64 {
-        if self.cursor.at == Place::InsideArchive {
-            self.size
-        } else {
-            self.size.saturating_sub(self.cursor.covered)
+        match self.cursor.at {
+            Place::InsideArchive => self.size,
+            Place::Abandoned => 0,
+            _ => self.size.saturating_sub(self.cursor.covered),
         }
     }
 }

@@ -87,7 +87,8 @@ impl<T: Data> Source for Files<T> {
     fn restore(&mut self, saved: Option<&Changes>) -> Result<(), BoxError> {
         (self.is_new, self.current) = (saved.is_none(), None);
         self.tracker = Tracker::new(saved.map_or(Ok(Vec::new()), Changes::decode)?, self.settle);
-        Ok(())
+        // After a rollback, a backlog that is not yet known must not look like none to a watermark.
+        Ok(self.context.iter().try_for_each(|context| self.tracker.scan(&self.pattern, context))?)
     }
 
     fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
@@ -117,7 +118,7 @@ impl<T: Data> Source for Files<T> {
         loop {
             if let Some(file) = &mut self.current {
                 let tracked = self.tracker.touch(file.id);
-                let is_final = context.is_draining() || tracked.has_settled(self.settle);
+                let is_final = context.is_draining() || file.has_settled(tracked, self.settle)?;
                 match file.step(tracked, is_final, demand.max_records(), context)? {
                     Step::Split(split) => {
                         demand.offer_from(file.id.inode, None, *split);
@@ -140,7 +141,7 @@ impl<T: Data> Source for Files<T> {
     }
 
     fn seal(&mut self) -> Backlog {
-        self.tracker.backlog(self.current.as_ref().map(|file| file.id))
+        self.tracker.backlog(&self.pattern, self.current.is_some())
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {

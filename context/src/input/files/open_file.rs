@@ -132,6 +132,18 @@ impl OpenFile {
         self.advance(&mut tracked.cursor, offset, at)
     }
 
+    /// Looks again before it says yes, since reading up to the size that was seen can take long.
+    pub(super) fn has_settled(
+        &self,
+        tracked: &mut Tracked,
+        settle: [Duration; 2],
+    ) -> io::Result<bool> {
+        if tracked.has_settled(settle) {
+            tracked.observe(&self.file.metadata().map_err(failed("examine", &self.path))?);
+        }
+        Ok(tracked.size == self.size && tracked.has_settled(settle))
+    }
+
     /// `is_final` says that no more is coming, so that an unended last line counts.
     pub(super) fn step(
         &mut self,
@@ -173,7 +185,8 @@ impl OpenFile {
     ) -> io::Result<Option<Content>> {
         let (cursor, unit) = (&mut tracked.cursor, self.framing.unit() as u64);
         let start = cursor.offset.max(self.mark);
-        if start >= self.size {
+        // If it was rewritten while reading paused, the next look starts it anew.
+        if start >= self.size || fingerprint(&self.file, cursor.covered)? != cursor.print {
             return Ok(None);
         }
         let plain = |range, defect| {
@@ -229,7 +242,7 @@ impl OpenFile {
                 self.advance(cursor, self.size, at).map(|()| plain(start..self.size, None))
             }
             None => {
-                tracked.has_tail = true;
+                tracked.has_tail = tracked.size == self.size;
                 Ok(None)
             }
         }
@@ -291,7 +304,7 @@ impl OpenFile {
                     }
                     // It may be that the file is still being copied.
                     Err(error) if error.kind() == ErrorKind::UnexpectedEof && !is_final => {
-                        tracked.has_tail = true;
+                        tracked.has_tail = tracked.size == self.size;
                         return Ok(None);
                     }
                     Err(error) if error.raw_os_error().is_some() => return Err(error),

@@ -16,6 +16,8 @@ pub(super) const POLL: Duration = Duration::from_millis(50);
 const PAUSE_FACTOR: u32 = 40;
 /// Between scans, the files that changed last are still looked at.
 const HOT_FILES: usize = 64;
+/// So few can be listed for every batch.
+const FEW_FILES: usize = 256;
 /// A watermark stands still for any waiting file that is unread, so there is no need to name all.
 const MAX_PARTITIONS: usize = 64;
 
@@ -30,6 +32,10 @@ pub(super) struct Tracker {
     unsaved: HashMap<FileId, Option<Cursor>>,
     next_scan: Option<Instant>,
     next_poll: Option<Instant>,
+}
+
+fn is_due(time: Option<Instant>) -> bool {
+    time.is_none_or(|time| time <= Instant::now())
 }
 
 impl Tracker {
@@ -60,7 +66,6 @@ impl Tracker {
         is_thorough: bool,
         context: &SourceContext,
     ) -> io::Result<()> {
-        let is_due = |time: Option<Instant>| time.is_none_or(|time| time <= Instant::now());
         if is_thorough || is_due(self.next_scan) {
             return self.scan(pattern, context);
         } else if is_due(self.next_poll) {
@@ -110,8 +115,12 @@ impl Tracker {
         if !context.is_durable() {
             self.unsaved.clear();
         }
-        self.next_scan = Some(Instant::now() + POLL.max(began.elapsed() * PAUSE_FACTOR));
+        self.pause_after(began);
         Ok(())
+    }
+
+    fn pause_after(&mut self, began: Instant) {
+        self.next_scan = Some(Instant::now() + POLL.max(began.elapsed() * PAUSE_FACTOR));
     }
 
     fn list(&mut self, pattern: &Pattern, missing: &mut HashSet<FileId>) -> io::Result<()> {
@@ -139,10 +148,20 @@ impl Tracker {
         (self.queue, self.next_poll) = (candidates.into(), Some(Instant::now() + POLL));
     }
 
-    pub(super) fn backlog(&self, current: Option<FileId>) -> Backlog {
+    pub(super) fn backlog(&mut self, pattern: &Pattern, is_reading: bool) -> Backlog {
         let mut backlog = Backlog::default();
-        for id in current.iter().chain(&self.queue) {
-            let unread @ 1.. = self.files[id].unread() else { continue };
+        if !is_reading && self.queue.is_empty() {
+            return backlog;
+        }
+        // Files come and grow while the queue is worked through, and a watermark must wait for those too.
+        if self.files.len() <= FEW_FILES || is_due(self.next_scan) {
+            let began = Instant::now();
+            // The next scan meets the same error, and reports it.
+            let _ = self.list(pattern, &mut self.files.keys().copied().collect());
+            self.pause_after(began);
+        }
+        for (id, tracked) in self.files.iter().filter(|(_, tracked)| !tracked.has_tail) {
+            let unread @ 1.. = tracked.unread() else { continue };
             backlog.amount += unread;
             match backlog.partitions.len() {
                 ..MAX_PARTITIONS => backlog.partitions.push(id.inode),
