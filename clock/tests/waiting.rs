@@ -44,5 +44,8 @@ fn a_manual_waiter_stays_parked_until_its_target_and_hears_of_a_step_back() {
 fn arithmetic_saturates() {
     assert_eq!(Time::MAX + Duration::MAX, Time::MAX);
     assert_eq!(Time::EPOCH.since(Time::MAX), Duration::ZERO);
+    for time in [-1500, 1500].map(Time::from_micros) {
+        assert_eq!(Time::from(std::time::SystemTime::from(time)), time);
+    }
     assert_eq!(Time::from_micros(-1).as_millis(), -1);
 }

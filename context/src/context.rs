@@ -4,7 +4,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use microbeat_dstream::{BoxError, DStream, DStreamGraph, Source};
-use microbeat_scheduler::{Checkpoint, DirStorage, Stop, Storage, StreamingListener};
+use microbeat_scheduler::{Checkpoint, DirStorage, Event, Stop, Storage, StreamingListener};
 use parking_lot::Mutex;
 
 use crate::driver::Job;
@@ -106,7 +106,23 @@ impl StreamingContext {
         self.0.graph.input(source)
     }
 
-    /// Adds a listener, before or after the start.
+    /// Calls `listener` for each later [`Event`], on the job's own thread. It can be added after the start.
+    ///
+    /// ```
+    /// # use microbeat::prelude::*;
+    /// # let ssc = StreamingContext::with_master("local", "doc", Duration::from_secs(1))?;
+    /// ssc.on_event(|event| match event {
+    ///     Event::BatchCompleted(batch) => println!("{} records in {:?}", batch.records, batch.total_delay()),
+    ///     Event::Notice(notice) => eprintln!("{notice}"),
+    ///     _ => {}
+    /// });
+    /// # Ok::<(), BoxError>(())
+    /// ```
+    pub fn on_event(&self, listener: impl FnMut(&Event) + Send + 'static) {
+        self.add_streaming_listener(listener);
+    }
+
+    /// Like [`on_event`](Self::on_event), for a listener of your own type.
     pub fn add_streaming_listener(&self, listener: impl StreamingListener) {
         self.0.lifecycle.scheduler.add_listener(listener);
     }

@@ -84,6 +84,12 @@ impl TestJob {
         self.capture_by(stream, T::cmp)
     }
 
+    /// Records each of the stream's batches as it comes: in input order, or as `top_k` ranks it.
+    #[track_caller]
+    pub fn capture_in_order<T: Storable>(&self, stream: &DStream<T>) -> Captured<T> {
+        self.capture_by(stream, |_, _| Ordering::Equal)
+    }
+
     /// Records each of the stream's batches, sorted stably from input order by `compare`.
     #[track_caller]
     pub fn capture_by<T: Storable>(

@@ -28,8 +28,16 @@ pub enum NoticeKind {
     FileVanished,
     /// Input was passed over, because an option asked for that or it was never completed.
     InputSkipped,
+    /// Bad records are being skipped. This comes at most every ten seconds from each worker.
+    BadRecordsSkipped,
     /// A lookup table could not be reloaded, and the last good one stays.
     ReloadFailed,
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.operator, self.message)
+    }
 }
 
 impl Notice {

@@ -1,15 +1,21 @@
-//! All of the workspace's `unsafe`: the two layouts of a string, vector scanning, and prefetching.
+//! All of the workspace's `unsafe`: the two layouts of a string, vector scanning, and help for
+//! large tables.
 
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::ptr;
+use std::num::NonZeroU64;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use allocator_api2::alloc::{AllocError, Allocator, Global, Layout};
 
 /// The most bytes that are stored inline.
 const INLINE: usize = 15;
 /// In the last byte, where an inline string has its length.
 const HEAP_TAG: u64 = 0xff << 56;
+/// Set beside the length in the last byte of an inline string, and part of `HEAP_TAG`.
+const MARK: NonZeroU64 = NonZeroU64::new((0x10_u64 << 56).to_le()).unwrap();
 /// Bytes scanned at once: one for each bit of a mask.
 const WINDOW: usize = 64;
 /// Room after the last window, for a 16-byte load that starts inside it.
@@ -17,17 +23,18 @@ const PADDING: usize = 16;
 
 /// Valid UTF-8 in two little-endian words.
 ///
-/// Inline: the bytes, zeros, and the length in the last byte. Only strings that are too long for
+/// Inline: the bytes, zeros, and `MARK` with the length in the last byte. Only strings that are too long for
 /// that are on the heap, so equal strings have one layout. Heap: the exposed address of a leaked
 /// `Buffer` of `words(len)` words, which clones share, then `HEAP_TAG | len`.
 #[repr(C)]
 pub(crate) struct Raw {
     low: u64,
-    high: u64,
+    /// Never zero, so that an `Option` of a text, or of a pair with one, takes no more room.
+    high: NonZeroU64,
 }
 
 impl Raw {
-    pub(crate) const EMPTY: Self = Self { low: 0, high: 0 };
+    pub(crate) const EMPTY: Self = Self { low: 0, high: MARK };
 
     #[inline(always)]
     pub(crate) fn new(text: &str) -> Self {
@@ -50,7 +57,7 @@ impl Raw {
             }
             _ => return long_text(text),
         };
-        Self { low: low.to_le(), high: (high | (len as u64) << 56).to_le() }
+        Self { low: low.to_le(), high: MARK | (high | (len as u64) << 56).to_le() }
     }
 
     #[inline(always)]
@@ -61,13 +68,16 @@ impl Raw {
         let start = Box::into_raw(buffer).cast::<u64>();
         // SAFETY: the buffer is ours alone, and has room for the text after its count.
         unsafe { start.add(1).cast::<u8>().copy_from_nonoverlapping(text.as_ptr(), text.len()) };
-        Self { low: start.expose_provenance() as u64, high: (HEAP_TAG | text.len() as u64).to_le() }
+        Self {
+            low: start.expose_provenance() as u64,
+            high: MARK | (HEAP_TAG | text.len() as u64).to_le(),
+        }
     }
 
     /// The start of the buffer, and the length of the text.
     #[inline]
     fn heap(&self) -> Option<(*mut u64, usize)> {
-        let high = u64::from_le(self.high);
+        let high = u64::from_le(self.high.get());
         let start = ptr::with_exposed_provenance_mut(self.low as usize);
         (high >= HEAP_TAG).then_some((start, (high & !HEAP_TAG) as usize))
     }
@@ -75,14 +85,17 @@ impl Raw {
     /// The whole of an inline string as one number.
     #[inline]
     pub(crate) fn inline(&self) -> Option<u128> {
-        self.heap().is_none().then_some(u128::from(self.high) << 64 | u128::from(self.low))
+        self.heap().is_none().then_some(u128::from(self.high.get()) << 64 | u128::from(self.low))
     }
 
     #[inline]
     pub(crate) fn as_str(&self) -> &str {
         let (start, len) = match self.heap() {
             Some((buffer, len)) => (buffer.wrapping_add(1).cast_const().cast(), len),
-            None => (ptr::from_ref(self).cast(), (u64::from_le(self.high) >> 56) as usize),
+            None => (
+                ptr::from_ref(self).cast(),
+                (u64::from_le(self.high.get()) >> 56) as usize & INLINE,
+            ),
         };
         // SAFETY: in both layouts `len` bytes of UTF-8 lie at `start`, and `self` owns them.
         unsafe { str::from_utf8_unchecked(std::slice::from_raw_parts(start, len)) }
@@ -234,7 +247,7 @@ impl Iterator for Words {
                         unsafe { self.bytes().add(start).cast::<[u64; 2]>().read_unaligned() };
                     let [keep_low, keep_high] = KEEP[len];
                     let tag = ((len as u64) << 56).to_le();
-                    Raw { low: low & keep_low, high: high & keep_high | tag }
+                    Raw { low: low & keep_low, high: MARK | (high & keep_high | tag) }
                 }
                 _ => long_text(&self.text.as_str()[start..end]),
             };
@@ -296,6 +309,44 @@ pub(crate) fn prefetch<T>(address: *const T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// The global allocator, but a large block is aligned to huge pages and Linux is asked to use them.
+/// Random access to a few megabytes otherwise spends much of its time translating addresses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct HugePages;
+
+impl HugePages {
+    const PAGE: usize = 2 << 20;
+
+    fn widen(layout: Layout) -> Option<Layout> {
+        let is_worth_it = cfg!(target_os = "linux") && layout.size() >= Self::PAGE / 4;
+        layout.align_to(Self::PAGE).ok().filter(|_| is_worth_it).map(|wide| wide.pad_to_align())
+    }
+}
+
+// SAFETY: every block comes from `Global` and goes back to it under the same layout, which is at
+// least as large and as aligned as the one asked for.
+unsafe impl Allocator for HugePages {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        let Some(wide) = Self::widen(layout) else { return Global.allocate(layout) };
+        let block = Global.allocate(wide)?.cast::<u8>();
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range is ours, and this advice changes no content. A refusal only costs speed.
+        let _ = unsafe {
+            rustix::mm::madvise(
+                block.as_ptr().cast(),
+                wide.size(),
+                rustix::mm::Advice::LinuxHugepage,
+            )
+        };
+        Ok(NonNull::slice_from_raw_parts(block, layout.size()))
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: `allocate` reported the size asked for, so this is the layout that it was given.
+        unsafe { Global.deallocate(block, Self::widen(layout).unwrap_or(layout)) }
+    }
 }
 
 #[test]

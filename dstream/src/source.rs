@@ -279,7 +279,7 @@ impl<T: Data> Emitter<'_, T> {
     /// Passes on one record.
     #[inline]
     pub fn emit(&mut self, record: T) -> Result<(), BoxError> {
-        self.port.give(self.origin, record)
+        self.port.give_fresh(self.origin, record)
     }
 
     /// Passes on many records.

@@ -149,7 +149,7 @@ fn the_page_follows_a_job_from_health_to_overload_to_failure() {
     job.checkpoint(dir.path()).unwrap();
     let (heard, output_ms) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(40)));
     let (records, took, clock) = (heard.clone(), output_ms.clone(), job.clock().clone());
-    job.add_streaming_listener(move |event: &Event| {
+    job.on_event(move |event| {
         if let Event::BatchCompleted(batch) = event {
             records.fetch_add(batch.records, SeqCst);
         }

@@ -81,7 +81,13 @@ impl<T: Data> Format<T> {
             "" => Ok(None),
             _ => serde_json::from_str(line).map(Some).map_err(|error| {
                 // The parser sees one line at a time, so its own line number is always 1.
-                error.to_string().replace(" at line 1 column ", " at column ").into()
+                let cause = error.to_string().replace(" at line 1 column ", " at column ");
+                let rule = if line.contains('\r') {
+                    "lines must end in LF or CRLF, not CR"
+                } else {
+                    "each line must be one whole JSON record"
+                };
+                format!("{cause} ({rule})").into()
             }),
         })
     }
@@ -179,18 +185,17 @@ fn read_lines<T: Data>(
         && block.len() <= max
         && let Ok(text) = simdutf8::basic::from_utf8(block)
     {
-        let (unended, mut bad) =
-            ((!text.is_empty() && !text.ends_with('\n')).then_some(text.len()), Vec::new());
-        out.emit_all((0..).zip(memchr::memchr_iter(b'\n', block).chain(unended)).filter_map(
-            |(index, end)| {
-                let line = &text[std::mem::replace(&mut start, end + 1)..end];
-                let line = line.strip_suffix('\r').unwrap_or(line);
-                (*parse)(line).map_err(|cause| bad.push((index, cause, line))).ok()?
-            },
-        ))?;
-        return bad.into_iter().try_for_each(|(index, cause, line)| {
-            out.reject(locate(index), cause, line.as_bytes())
-        });
+        let unended = (!text.is_empty() && !text.ends_with('\n')).then_some(text.len());
+        for (index, end) in (0..).zip(memchr::memchr_iter(b'\n', block).chain(unended)) {
+            let line = &text[std::mem::replace(&mut start, end + 1)..end];
+            let line = line.strip_suffix('\r').unwrap_or(line);
+            match parse(line) {
+                Ok(Some(record)) => out.emit(record)?,
+                Ok(None) => {}
+                Err(cause) => out.reject(locate(index), cause, line.as_bytes())?,
+            }
+        }
+        return Ok(());
     }
     let mut take = |index: u64, line: Result<&str, String>, raw: &[u8]| match line
         .map_err(BoxError::from)

@@ -240,11 +240,7 @@ impl StreamingListener for Model {
                 );
             }
             Event::Notice(notice) | Event::ReceiverError(notice) => {
-                push_bounded(
-                    &mut self.notices,
-                    RECENT_NOTICES,
-                    format!("{}: {}", notice.operator, notice.message),
-                );
+                push_bounded(&mut self.notices, RECENT_NOTICES, notice.to_string());
             }
             Event::StreamingStopped { error } => self.ended = Some(error.clone()),
             _ => {}

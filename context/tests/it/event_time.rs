@@ -192,3 +192,16 @@ fn a_file_that_grows_while_another_is_read_is_waited_for() {
     job.advance(5).unwrap();
     assert_eq!(late.take_records().concat(), []);
 }
+
+#[test]
+fn a_quiet_stream_can_let_the_watermark_follow_the_batch_time() {
+    let job = job(2);
+    let seconds = job
+        .queue_stream(vec![vec![7]])
+        .event_time(|&second| at(second), SECOND)
+        .advance_when_idle(2 * SECOND);
+    let counts = job
+        .capture(&seconds.key_by(|_| ()).count_by_key(EventWindows::tumbling(10 * SECOND)).count());
+    job.advance(6).unwrap();
+    assert_eq!(counts.take_records().concat(), [0, 0, 0, 0, 1, 0]);
+}

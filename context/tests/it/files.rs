@@ -38,8 +38,7 @@ struct Followed {
 impl Followed {
     fn new(source: impl FnOnce(&Path) -> Files<Text>) -> Self {
         let (dir, job) = (tempfile::tempdir().unwrap(), job(3));
-        let lines =
-            job.capture_by(&job.input(source(dir.path())), |_, _| std::cmp::Ordering::Equal);
+        let lines = job.capture_in_order(&job.input(source(dir.path())));
         Self { events: events(&job), job, lines, dir }
     }
 
@@ -66,8 +65,7 @@ fn drained<T: microbeat::Storable>(
     let (dir, job) =
         (tempfile::tempdir().unwrap(), TestJob::new(conf(2).drain(true), HOUR).unwrap());
     append(dir.path().join(name), bytes);
-    let records = job
-        .capture_by(&job.input(Files::new(dir.path(), format)), |_, _| std::cmp::Ordering::Equal);
+    let records = job.capture_in_order(&job.input(Files::new(dir.path(), format)));
     let outcome = job.start().and_then(|()| job.await_termination());
     let records = records.take_records().concat();
     assert!(outcome.is_ok() || records.is_empty(), "a batch with a bad record was output");

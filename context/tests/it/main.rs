@@ -47,7 +47,7 @@ fn seeded(cases: u32) -> Config {
 
 fn events(ssc: &StreamingContext) -> Receiver<Event> {
     let (send, events) = crossbeam_channel::unbounded();
-    ssc.add_streaming_listener(move |event: &Event| drop(send.send(event.clone())));
+    ssc.on_event(move |event| drop(send.send(event.clone())));
     events
 }
 

@@ -55,7 +55,7 @@ fn write<K: microbeat::Key, S: Storable>(
         state.remove();
         value?.map(|value| state.update(value))
     });
-    let snapshots = job.capture_by(&state.state_snapshots(), |_, _| std::cmp::Ordering::Equal);
+    let snapshots = job.capture_in_order(&state.state_snapshots());
     job.advance(1).and_then(|()| job.stop_now())?;
     Ok(snapshots.take_records().concat())
 }

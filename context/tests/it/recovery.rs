@@ -23,7 +23,7 @@ fn an_uncommitted_batch_comes_again_with_its_time_and_records() {
         let job = resumed(conf(workers), now, checkpoint.path());
         let lines = job.text_file_stream(dir.path());
         lines.save_as_text_files(out.path().join("lines"));
-        (job.capture_by(&lines, |_, _| std::cmp::Ordering::Equal), lines, job)
+        (job.capture_in_order(&lines), lines, job)
     };
     let (first, lines, job) = build(3, 0);
     crash_after_output(&lines);

@@ -24,9 +24,7 @@ fn lines_and_characters_may_be_split_anywhere() {
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
     for bytes in [text.as_bytes(), &utf16] {
         let ((server, port), job) = (server(), job(2));
-        let lines = job.capture_by(&job.socket_text_stream("localhost", port), |_, _| {
-            std::cmp::Ordering::Equal
-        });
+        let lines = job.capture_in_order(&job.socket_text_stream("localhost", port));
         job.start().unwrap();
         let mut client = accept(&server);
         for byte in bytes {

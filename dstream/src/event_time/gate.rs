@@ -20,12 +20,15 @@ struct Marks {
     latest: Time,
     /// The latest time in each partition that still has input, by source name and partition.
     lanes: BTreeMap<(String, u64), Time>,
+    /// For how long no record has come. Kept only under `advance_when_idle`.
+    quiet: Duration,
 }
 
 struct Gate<T, F> {
     node: NodeId,
     stampers: Vec<NodeId>,
     disorder: Duration,
+    idle: Option<Duration>,
     /// The earliest time that is not late under a watermark.
     earliest: F,
     marks: Marks,
@@ -81,9 +84,9 @@ impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> 
                 marks.lanes.insert(lane, so_far);
             }
         }
-        for (lane, time) in
-            cx.receive::<Vec<(Option<Lane>, Time)>>(self.node)?.into_iter().flatten()
-        {
+        let seen = cx.receive::<Vec<(Option<Lane>, Time)>>(self.node)?.concat();
+        let is_quiet = seen.is_empty() && marks.lanes.is_empty();
+        for (lane, time) in seen {
             marks.latest = marks.latest.max(time);
             // Times that were given after a shuffle have no lane, and can only speak for all.
             let lane = lane.map(named);
@@ -95,6 +98,17 @@ impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> 
         }
         let slowest = marks.lanes.values().min().copied().unwrap_or(marks.latest);
         marks.watermark = marks.watermark.max(slowest - self.disorder);
+
+        if let Some(idle) = self.idle.filter(|_| marks.latest > Time::MIN && cx.was_read.get()) {
+            marks.quiet = if is_quiet {
+                marks.quiet + cx.plan.specs[self.node].slide
+            } else {
+                Duration::ZERO
+            };
+            if is_quiet && marks.quiet >= idle {
+                marks.watermark = marks.watermark.max(marks.latest + marks.quiet - self.disorder);
+            }
+        }
 
         self.is_unsaved |= marks != self.marks;
         cx.report(self.node).watermark =
@@ -143,13 +157,19 @@ impl<T: Data> EventStream<T> {
     #[track_caller]
     pub(super) fn gate(&self, earliest: impl Fn(Time) -> Time + Copy + Send + 'static) -> Gated<T> {
         let stored = Some(Stored { suffix: "/watermark", signature: "watermark".into() });
-        let (stampers, disorder) = (self.stampers.clone(), self.disorder);
+        let (stampers, disorder, idle) = (self.stampers.clone(), self.disorder, self.idle);
         let timely = self.timed.unary(Spec { stored, ..Spec::new("gate") }, move |assembly| Gate {
             node: assembly.node,
             stampers: stampers.clone(),
             disorder,
+            idle,
             earliest,
-            marks: Marks { watermark: Time::MIN, latest: Time::MIN, lanes: BTreeMap::new() },
+            marks: Marks {
+                watermark: Time::MIN,
+                latest: Time::MIN,
+                lanes: BTreeMap::new(),
+                quiet: Duration::ZERO,
+            },
             is_unsaved: false,
             late: assembly.port(Tap::Side),
             logged: None,

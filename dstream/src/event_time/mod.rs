@@ -32,10 +32,11 @@ pub struct EventStream<T> {
     /// The `event_time` nodes that the records come from.
     stampers: Vec<NodeId>,
     disorder: Duration,
+    idle: Option<Duration>,
     max_ahead: Arc<Mutex<Duration>>,
 }
 
-impl<T: Data + Debug> DStream<T> {
+impl<T: Data> DStream<T> {
     /// Gives each record the event time `time(record)`, and allows them to arrive up to `disorder`
     /// behind the latest.
     ///
@@ -58,7 +59,10 @@ impl<T: Data + Debug> DStream<T> {
         &self,
         time: impl FnMut(&T) -> Time + Clone + Send + 'static,
         disorder: Duration,
-    ) -> EventStream<T> {
+    ) -> EventStream<T>
+    where
+        T: Debug,
+    {
         let max_ahead = Arc::new(Mutex::new(DEFAULT_MAX_AHEAD));
         let shared = max_ahead.clone();
         let timed = self.each_chunk_with(
@@ -92,7 +96,7 @@ impl<T: Data + Debug> DStream<T> {
                 }
             },
         );
-        EventStream { stampers: vec![timed.edge.node], timed, disorder, max_ahead }
+        EventStream { stampers: vec![timed.edge.node], timed, disorder, idle: None, max_ahead }
     }
 }
 
@@ -102,6 +106,13 @@ impl<T: Data> EventStream<T> {
     pub fn max_ahead(self, limit: Duration) -> Self {
         self.timed.configure("max_ahead", || *self.max_ahead.lock() = limit);
         self
+    }
+
+    /// Once no record has come for `idle`, lets the watermark follow the batch time, so that the
+    /// last windows of a quiet stream close. Records that were merely held up will then be late.
+    /// Time that the job was down, or jumped, does not count.
+    pub fn advance_when_idle(self, idle: Duration) -> Self {
+        Self { idle: Some(idle), ..self }
     }
 
     /// See [`DStream::on_bad_record`]. Call it directly after `event_time`.
@@ -157,6 +168,7 @@ impl<T: Data> EventStream<T> {
         Self {
             stampers,
             disorder: self.disorder.max(other.disorder),
+            idle: self.idle.max(other.idle),
             ..self.with(self.timed.union(&other.timed))
         }
     }
@@ -166,6 +178,7 @@ impl<T: Data> EventStream<T> {
             timed,
             stampers: self.stampers.clone(),
             disorder: self.disorder,
+            idle: self.idle,
             max_ahead: self.max_ahead.clone(),
         }
     }

@@ -70,9 +70,9 @@ impl<T: Data> DStream<T> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops/doctest.rs")); fn main() {
     /// let output = run(vec![vec![('c', 5), ('b', 5), ('a', 1), ('d', 9)]], |counts| {
-    ///     counts.top_k(2, |(_, count)| *count)
+    ///     counts.top_k(2, |(_, count)| *count).transform(|_, ranking| [ranking])
     /// });
-    /// assert_eq!(output, [[('b', 5), ('d', 9)]]);
+    /// assert_eq!(output, [[[('d', 9), ('b', 5)]]]);
     /// # }
     /// ```
     #[track_caller]

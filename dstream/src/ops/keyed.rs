@@ -143,7 +143,8 @@ impl<K: Key, S: Storable> Keyed<K, S> {
             match self.entries.find_mut(self.router.hash(&key), |entry| entry.key == key) {
                 Some(Entry { cell: Cell { value: Some(value), stamp }, is_unsaved, .. }) => {
                     *is_unsaved = false;
-                    changes.put(&key, &(stamp, value))?;
+                    // Where nothing expires, a stamp would be half of what is written.
+                    changes.put(&key, &(self.books.grain.map(|_| *stamp), value))?;
                 }
                 _ => changes.remove(&key)?,
             }
@@ -152,9 +153,11 @@ impl<K: Key, S: Storable> Keyed<K, S> {
     }
 
     pub(crate) fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
+        let next = from.next;
         from.load(
             |key| cx.owns(key),
-            |key: K, (stamp, value): (Time, S)| {
+            |key: K, (stamp, value): (Option<Time>, S)| {
+                let stamp = stamp.unwrap_or(next);
                 let mut entry = Entry {
                     key,
                     cell: Cell { value: Some(value), stamp },

@@ -4,11 +4,11 @@ use microbeat_clock::Time;
 
 use super::Side;
 use crate::plan::Spec;
-use crate::runtime::{Context, Flow, Operator, Port, Runs};
+use crate::runtime::{Context, Flow, Operator, Port};
 use crate::{DStream, Data, Origin, Storable};
 
 struct PerPartition<T, F> {
-    held: Runs<T>,
+    held: Vec<T>,
     logic: F,
 }
 
@@ -22,17 +22,21 @@ where
     fn push(
         &mut self,
         cx: &Context,
-        origin: &Origin,
+        _: &Origin,
         chunk: &mut Vec<T>,
         _: &mut Port<I::Item>,
     ) -> Flow {
-        self.held.keep(cx, origin, chunk);
+        cx.hold(chunk);
+        self.held.append(chunk);
         Ok(())
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<I::Item>) -> Flow {
-        let records = Runs::merge([std::mem::take(&mut self.held)]).into_records();
-        out.give_all(&Origin::new(cx.index() as u64), (self.logic)(cx, records))
+        let records = std::mem::take(&mut self.held);
+        let expected = records.len();
+        out.give_all(&Origin::new(cx.index() as u64), (self.logic)(cx, records))?;
+        self.held.reserve(expected);
+        Ok(())
     }
 }
 
@@ -115,7 +119,7 @@ impl<T: Data> DStream<T> {
         logic: impl FnMut(&Context, Vec<T>) -> I + Clone + Send + 'static,
     ) -> DStream<I::Item> {
         self.unary(Spec::new(kind), move |_| PerPartition {
-            held: Runs::default(),
+            held: Vec::new(),
             logic: logic.clone(),
         })
     }

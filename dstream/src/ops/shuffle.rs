@@ -7,9 +7,22 @@ use crate::{DStream, Key, Origin, Storable};
 /// Records are sent ahead in parcels of this many, so that encoding them need not wait for the seal.
 const PARCEL: usize = 32 * 1024;
 
+struct Outboxes<T> {
+    /// By worker.
+    to: Vec<Runs<T>>,
+    /// The buffers of the last batch, since fresh memory costs more than the shuffle itself.
+    spare: Vec<Vec<T>>,
+}
+
 /// Decides where records go.
 trait Route<T>: 'static {
-    fn sort(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, outboxes: &mut [Runs<T>]);
+    fn sort(
+        &mut self,
+        cx: &Context,
+        origin: &Origin,
+        chunk: &mut Vec<T>,
+        outboxes: &mut Outboxes<T>,
+    );
 }
 
 struct ByKey;
@@ -20,13 +33,13 @@ impl<K: Key, V> Route<(K, V)> for ByKey {
         cx: &Context,
         origin: &Origin,
         chunk: &mut Vec<(K, V)>,
-        outboxes: &mut [Runs<(K, V)>],
+        Outboxes { to: outboxes, spare }: &mut Outboxes<(K, V)>,
     ) {
-        match outboxes {
-            [only] => only.run(origin).append(chunk),
+        match &mut outboxes[..] {
+            [only] => only.run(origin, spare).append(chunk),
             _ => {
                 let mut runs: smallvec::SmallVec<[_; 16]> =
-                    outboxes.iter_mut().map(|outbox| outbox.run(origin)).collect();
+                    outboxes.iter_mut().map(|outbox| outbox.run(origin, spare)).collect();
                 let runs = runs.as_mut_slice();
                 chunk.drain(..).for_each(|pair| runs[cx.router.owner(&pair.0)].push(pair));
             }
@@ -46,7 +59,7 @@ impl<T> Route<T> for Evenly {
         cx: &Context,
         origin: &Origin,
         chunk: &mut Vec<T>,
-        outboxes: &mut [Runs<T>],
+        Outboxes { to: outboxes, spare }: &mut Outboxes<T>,
     ) {
         let partitions = self.partitions.min(outboxes.len());
         let size = chunk.len().div_ceil(partitions);
@@ -54,7 +67,9 @@ impl<T> Route<T> for Evenly {
         while records.len() > 0 {
             self.pieces += 1;
             let outbox = &mut outboxes[(cx.index() + self.pieces) % partitions];
-            outbox.run(&origin.piece(self.pieces as u64)).extend(records.by_ref().take(size));
+            outbox
+                .run(&origin.piece(self.pieces as u64), spare)
+                .extend(records.by_ref().take(size));
         }
     }
 }
@@ -62,7 +77,7 @@ impl<T> Route<T> for Evenly {
 struct Shuffle<T, R> {
     node: NodeId,
     route: R,
-    outboxes: Vec<Runs<T>>,
+    outboxes: Outboxes<T>,
     unsent: usize,
 }
 
@@ -71,6 +86,7 @@ impl<T: Storable, R> Shuffle<T, R> {
         self.unsent = 0;
         let filled = self
             .outboxes
+            .to
             .iter_mut()
             .map(std::mem::take)
             .enumerate()
@@ -86,13 +102,19 @@ impl<T: Storable, R: Route<T>> Operator<T> for Shuffle<T, R> {
         cx.hold(chunk);
         self.unsent += chunk.len();
         self.route.sort(cx, origin, chunk, &mut self.outboxes);
-        if self.unsent >= PARCEL * self.outboxes.len() { self.send(cx) } else { Ok(()) }
+        if self.unsent >= PARCEL * self.outboxes.to.len() { self.send(cx) } else { Ok(()) }
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<T>) -> Flow {
         self.send(cx)?;
         let runs = Runs::merge(cx.receive(self.node)?).0;
-        runs.into_iter().try_for_each(|(origin, mut run)| out.forward(&origin, &mut run))
+        self.outboxes.spare.clear();
+        runs.into_iter().try_for_each(|(origin, mut run)| {
+            let was_well_used = run.len() >= run.capacity() / 4;
+            out.forward(&origin, &mut run)?;
+            self.outboxes.spare.extend(was_well_used.then_some(run));
+            Ok(())
+        })
     }
 }
 
@@ -114,7 +136,8 @@ impl<T: Storable> DStream<T> {
         route: impl Fn() -> R + Send + 'static,
     ) -> Self {
         self.unary(Spec::new(kind), move |assembly| {
-            let outboxes = vec![Runs::default(); assembly.cx.workers()];
+            let outboxes =
+                Outboxes { to: vec![Runs::default(); assembly.cx.workers()], spare: Vec::new() };
             Shuffle { node: assembly.node, route: route(), outboxes, unsent: 0 }
         })
     }

@@ -7,7 +7,7 @@
 
 use std::hash::Hash;
 
-use crate::raw::prefetch;
+use crate::raw::{HugePages, prefetch};
 use crate::runtime::Router;
 
 /// Keys are hashed, and their places in the index fetched, this many at a time.
@@ -19,12 +19,14 @@ const SPARSENESS: usize = 2;
 /// Memory is given back after it was mostly unused for this many batches.
 const SHRINK_AFTER: u8 = 8;
 
+type LargeVec<T> = allocator_api2::vec::Vec<T, HugePages>;
+
 pub(crate) struct Table<K, C> {
     /// Open addressing, with a length that is a power of two. A place is 0 if it is free. Otherwise
     /// the bits that can count the places hold an entry's number from 1, and the rest some of its hash.
-    index: Vec<u32>,
+    index: LargeVec<u32>,
     /// `None` while a closure has it, and once it was extracted.
-    entries: Vec<Option<(K, C)>>,
+    entries: LargeVec<Option<(K, C)>>,
     mostly_unused_for: u8,
 }
 
@@ -50,8 +52,10 @@ impl<K: Hash + Eq, C> Table<K, C> {
                 self.grow(&router, group);
             }
             // Locals, so that the compiler need not read them again after each store.
-            let (index, mut entries) =
-                (self.index.as_mut_slice(), std::mem::take(&mut self.entries));
+            let (index, mut entries) = (
+                self.index.as_mut_slice(),
+                std::mem::replace(&mut self.entries, LargeVec::new_in(HugePages)),
+            );
             let mask = index.len() - 1;
             for (hash, (key, _)) in hashes.iter_mut().zip(pairs.as_slice()) {
                 *hash = router.hash(key);
@@ -91,7 +95,8 @@ impl<K: Hash + Eq, C> Table<K, C> {
         let places = ((self.entries.len() + more) * SPARSENESS).next_power_of_two();
         let mask = u32::try_from(places - 1)
             .expect("a worker's batch has fewer than a billion keys") as usize;
-        self.index = vec![0; places];
+        self.index = allocator_api2::vec![in HugePages; 0; places];
+        self.entries.reserve_exact(places / SPARSENESS - self.entries.len());
         for (number, entry) in (1..).zip(&self.entries) {
             let Some((key, _)) = entry else { continue };
             let hash = router.hash(key);
@@ -121,7 +126,7 @@ impl<K: Hash + Eq, C> Table<K, C> {
         let is_mostly_unused = self.entries.len() < self.index.len() / (32 * SPARSENESS);
         self.mostly_unused_for = if is_mostly_unused { self.mostly_unused_for + 1 } else { 0 };
         if self.mostly_unused_for >= SHRINK_AFTER {
-            self.index = Vec::new();
+            self.index = LargeVec::new_in(HugePages);
             self.entries.shrink_to_fit();
         } else if !self.entries.is_empty() {
             self.index.fill(0);
@@ -140,6 +145,10 @@ impl<K: Hash + Eq, C> Table<K, C> {
 
 impl<K, C> Default for Table<K, C> {
     fn default() -> Self {
-        Self { index: Vec::new(), entries: Vec::new(), mostly_unused_for: 0 }
+        Self {
+            index: LargeVec::new_in(HugePages),
+            entries: LargeVec::new_in(HugePages),
+            mostly_unused_for: 0,
+        }
     }
 }

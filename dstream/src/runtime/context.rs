@@ -27,6 +27,8 @@ pub(crate) struct Context {
     pub(crate) zero: Cell<Time>,
     /// The batch that is being closed, or was closed last.
     pub(crate) batch: Cell<Batch>,
+    /// Whether sources were asked for input for it, as they are not while catching up.
+    pub(crate) was_read: Cell<bool>,
     /// The partitions that had input waiting when it was sealed.
     pub(crate) waiting: RefCell<Vec<(NodeId, Vec<u64>)>>,
     /// The latest event time that each `event_time` node has seen in each lane, in this batch.
@@ -56,6 +58,7 @@ impl Context {
             mesh,
             zero: Cell::default(),
             batch: Cell::default(),
+            was_read: Cell::default(),
             waiting: RefCell::default(),
             event_times: RefCell::default(),
             watermarks: RefCell::default(),

@@ -53,6 +53,8 @@ pub struct SealedInput {
     pub splits: NamedChanges,
     /// The partitions of each source that still had input.
     pub waiting: BTreeMap<String, Vec<u64>>,
+    /// Whether sources were asked for input, as they are not for a batch that only catches up.
+    pub was_read: bool,
 }
 
 /// A batch that has been computed, but not output.
@@ -217,6 +219,7 @@ impl Engine {
         while self.intake.in_flight() > 0 {
             self.work()?;
         }
+        let was_read = replay.as_ref().map_or(self.intake.was_asked, |input| input.was_read);
         let mut backlogs = BTreeMap::new();
         for feed in &self.intake.feeds {
             let mut backlog = with_source(&cx, feed.node, |source| Ok(source.seal()))?;
@@ -231,7 +234,7 @@ impl Engine {
         let waiting: Vec<_> =
             backlogs.iter().map(|(&node, backlog)| (node, backlog.partitions.clone())).collect();
         let Summary { mut stages, processes, changes } =
-            self.run_everywhere(|| Command::Close { batch, waiting: waiting.clone() })?;
+            self.run_everywhere(|| Command::Close { batch, was_read, waiting: waiting.clone() })?;
         for feed in &self.intake.feeds {
             let stage = stages.get_mut(&feed.node).expect("every live node reports");
             (stage.backlog, stage.throttled) =
@@ -246,6 +249,7 @@ impl Engine {
         let named =
             |(node, partitions): (NodeId, _)| (cx.plan.specs[node].state_name(), partitions);
         let input = SealedInput {
+            was_read,
             splits: self.intake.take_journal(&cx, Recovery::Reread),
             waiting: waiting
                 .into_iter()

@@ -67,6 +67,8 @@ pub(super) struct Intake {
     pub(super) records: u64,
     /// How soon a source wants to be asked again.
     pub(super) poll: Duration,
+    /// Whether sources were asked for the open batch.
+    pub(super) was_asked: bool,
     pub(super) stopping: bool,
     /// An error that waits until the input accepted so far has been output.
     pub(super) halt: Option<RunError>,
@@ -108,6 +110,7 @@ impl Intake {
             splits: 0,
             records: 0,
             poll: Duration::MAX,
+            was_asked: false,
             stopping: false,
             halt: None,
         };
@@ -116,7 +119,7 @@ impl Intake {
     }
 
     pub(super) fn open_batch(&mut self, cx: &Context) {
-        (self.held, self.splits, self.records) = (0, 0, 0);
+        (self.held, self.splits, self.records, self.was_asked) = (0, 0, 0, false);
         for feed in &mut self.feeds {
             let share =
                 cx.plan.specs[feed.node].max_rate.unwrap_or(0.0) * cx.plan.interval().as_secs_f64();
@@ -181,7 +184,7 @@ impl Intake {
 
     /// Asks each source in turn, until workers have no more room or no source has an offer.
     pub(super) fn deal(&mut self, cx: &Context, look: Look) -> Result<Progress, RunError> {
-        self.poll = Duration::MAX;
+        (self.poll, self.was_asked) = (Duration::MAX, true);
 
         if self.held >= cx.settings.budget {
             self.feeds.iter_mut().for_each(|feed| feed.throttled = true);

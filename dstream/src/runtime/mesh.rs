@@ -108,6 +108,7 @@ pub(crate) struct Mesh {
     timely: RefCell<timely::worker::Worker>,
     arrivals: Rc<Arrivals>,
     control: Control,
+    patience: Duration,
 }
 
 impl Mesh {
@@ -131,8 +132,21 @@ impl Mesh {
         control.enlist_this_thread();
         let (index, workers) = (timely.index(), timely.peers());
         let first = index - index % per_process;
+        // With more workers than cores, one that yields only takes time from one that works.
+        let has_own_core =
+            std::thread::available_parallelism().is_ok_and(|cores| per_process <= cores.get());
+        let patience = if has_own_core { PATIENCE } else { Duration::ZERO };
         let (input, timely) = (RefCell::new(input), RefCell::new(timely));
-        Self { index, workers, local: first..first + per_process, input, timely, arrivals, control }
+        Self {
+            index,
+            workers,
+            local: first..first + per_process,
+            input,
+            timely,
+            arrivals,
+            control,
+            patience,
+        }
     }
 
     pub(crate) fn pack<T>(&self, to: usize, value: T) -> Result<Packed, CodecError>
@@ -201,7 +215,7 @@ impl Mesh {
             self.control.check()?;
             if done() {
                 return Ok(());
-            } else if began.elapsed() < PATIENCE {
+            } else if began.elapsed() < self.patience {
                 std::thread::yield_now();
                 self.step();
             } else {

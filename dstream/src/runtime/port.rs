@@ -9,6 +9,9 @@ use crate::{Data, Origin};
 /// Small enough that a few chunks stay in the first-level cache.
 pub(super) const CHUNK: usize = 768;
 
+/// For records that own memory, which would otherwise leave the cache before they are used.
+const SMALL_CHUNK: usize = 128;
+
 /// Takes a chunk, and may leave anything in it.
 pub(crate) type Consumer<T> = Box<dyn FnMut(&Origin, &mut Vec<T>) -> Flow>;
 
@@ -30,6 +33,14 @@ impl<T: Data> Port<T> {
     pub(crate) fn give(&mut self, origin: &Origin, record: T) -> Flow {
         self.chunk.push(record);
         if self.chunk.len() >= CHUNK { self.flush(origin) } else { Ok(()) }
+    }
+
+    /// Like `give`, for a record that was just made from input.
+    #[inline(always)]
+    pub(crate) fn give_fresh(&mut self, origin: &Origin, record: T) -> Flow {
+        self.chunk.push(record);
+        let limit = if std::mem::needs_drop::<T>() { SMALL_CHUNK } else { CHUNK };
+        if self.chunk.len() >= limit { self.flush(origin) } else { Ok(()) }
     }
 
     /// Gives the records of each group in turn, then flushes.
@@ -67,7 +78,15 @@ impl<T: Data> Port<T> {
         origin: &Origin,
         records: impl IntoIterator<Item = T>,
     ) -> Flow {
-        self.give_nested(origin, [records])
+        let mut records = records.into_iter();
+        loop {
+            self.chunk.extend(records.by_ref().take(CHUNK));
+            let is_last = self.chunk.len() < CHUNK;
+            self.flush(origin)?;
+            if is_last {
+                return Ok(());
+            }
+        }
     }
 
     /// Like `give_all`, for no more than a chunk of records. It compiles to a tighter loop.

@@ -17,7 +17,7 @@ pub(super) enum Command {
     /// Answered by `Reply::Read`.
     Read(Task),
     /// Answered by `Reply::Done`.
-    Close { batch: Batch, waiting: Vec<(NodeId, Vec<u64>)> },
+    Close { batch: Batch, was_read: bool, waiting: Vec<(NodeId, Vec<u64>)> },
     /// Answered by `Reply::Prepared`.
     Prepare(NodeId),
 }

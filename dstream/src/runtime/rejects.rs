@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::protocol::Reply;
 use super::{Assembly, Context, Flow, Port};
 use crate::plan::{NodeId, Tap};
-use crate::{BadRecord, OnBadRecord, Origin, Text};
+use crate::{BadRecord, Notice, NoticeKind, OnBadRecord, Origin, Text};
 
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
@@ -55,7 +55,17 @@ impl Rejects {
             self.cx.reply(Reply::Halt(self.node, record))
         } else {
             if self.logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+                // The cause may quote the record, so only the log has it.
                 log::warn!("{record}; skipped ({} so far on this worker)", self.total);
+                let message = format!(
+                    "skipped a bad record at {} ({} so far on this worker)",
+                    record.position, self.total
+                );
+                self.cx.reply(Reply::Notice(Notice {
+                    operator: record.operator,
+                    kind: NoticeKind::BadRecordsSkipped,
+                    message,
+                }))?;
                 self.logged = Some(Instant::now());
             }
             Ok(())

@@ -9,23 +9,23 @@ pub struct Runs<T>(pub(crate) Vec<(Origin, Vec<T>)>);
 
 impl<T> Runs<T> {
     /// A run stops growing at this length, so that it is cheap to move and to free.
-    const RUN: usize = 16 * CHUNK;
+    const RUN: usize = 4 * CHUNK;
 
-    /// The run that records from `origin` go on the end of.
-    pub(crate) fn run(&mut self, origin: &Origin) -> &mut Vec<T> {
+    /// The run that records from `origin` go on the end of. A new one is taken from `spare`.
+    pub(crate) fn run(&mut self, origin: &Origin, spare: &mut Vec<Vec<T>>) -> &mut Vec<T> {
         if !self
             .0
             .last()
             .is_some_and(|(last, run)| last == origin && run.len() + CHUNK <= Self::RUN)
         {
-            self.0.push((origin.clone(), Vec::new()));
+            self.0.push((origin.clone(), spare.pop().unwrap_or_default()));
         }
         &mut self.0.last_mut().expect("there is a run").1
     }
 
     pub(crate) fn keep(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>) {
         cx.hold(chunk);
-        self.run(origin).append(chunk);
+        self.run(origin, &mut Vec::new()).append(chunk);
     }
 
     pub(crate) fn len(&self) -> usize {

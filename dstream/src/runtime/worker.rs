@@ -86,7 +86,10 @@ impl Worker {
         let reply = match command {
             Command::Restore { zero, previous, state } => self.restore(zero, previous, &state)?,
             Command::Read(task) => self.read(task)?,
-            Command::Close { batch, waiting } => self.close(batch, waiting)?,
+            Command::Close { batch, was_read, waiting } => {
+                self.cx.was_read.set(was_read);
+                self.close(batch, waiting)?
+            }
             Command::Prepare(node) => {
                 self.outputs_hold_a_batch = true;
                 let prepare = || self.instances.writers[&node].borrow_mut().prepare(&self.cx);

@@ -1,7 +1,7 @@
 //! Counts the status codes in a web server's access log, in a sliding window.
 //!
 //! To follow a rotating log without reading its compressed copies again, pass
-//! `'/var/log/nginx/access.log{,.1}'`.
+//! `'/var/log/nginx/access.log{,.[0-9]}'`.
 
 use microbeat::prelude::*;
 use microbeat_examples::{duration, run};

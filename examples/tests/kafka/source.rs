@@ -200,7 +200,7 @@ fn an_offset_out_of_range_stops_the_job_unless_it_may_skip() {
     );
 
     let (job, (tell, notices)) = (job(1, 0, Some(&dir)), mpsc::channel());
-    job.add_streaming_listener(move |event: &Event| drop(tell.send(format!("{event:?}"))));
+    job.on_event(move |event| drop(tell.send(format!("{event:?}"))));
     assert_eq!(one_batch(job, source(topic).skip_lost_offsets()).unwrap(), ["d"]);
     assert_says(notices.try_iter().collect::<String>(), &["2 offsets were skipped"]);
 
@@ -232,12 +232,12 @@ fn an_uncommitted_batch_is_read_again_from_its_ranges() {
     (0..3).for_each(|partition| topic.write(partition, &["a", "b"]));
     let failing = job(2, 0, Some(&dir));
     let records = failing.input(source(topic));
-    let first = failing.capture_by(&records, |_, _| std::cmp::Ordering::Equal);
+    let first = failing.capture_in_order(&records);
     records.foreach_batch(|_, _| Err("crash".into()));
     failing.advance(1).unwrap_err();
     topic.write(0, &["later"]);
     let job = job(3, 1, Some(&dir));
-    let second = job.capture_by(&job.input(source(topic)), |_, _| std::cmp::Ordering::Equal);
+    let second = job.capture_in_order(&job.input(source(topic)));
     job.advance(1).unwrap();
     let (first, second) = (first.take(), second.take());
     assert_eq!((&first[0], first[0].1.len(), second[1].1.len()), (&second[0], 6, 1));

@@ -24,7 +24,7 @@ const SETTLE: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(60 *
 
 /// A source that reads each file in a directory once, and then whatever is appended to it.
 ///
-/// `path` is a directory, or a glob pattern such as `logs/*/access.log{,.1}`. Files are read oldest
+/// `path` is a directory, or a glob pattern such as `logs/*/access.log{,.[0-9]}`. Files are read oldest
 /// first and then by name, and `.gz` files are decompressed. Names that start with `.` or `_` or
 /// end in `.tmp` or `._COPYING_` are ignored. A file is known by its identity, not its name: it is
 /// followed through a rename, read again from its start if truncated, and a copy of it is new.

@@ -93,13 +93,14 @@ impl Tracker {
         }
         for (id, gone) in missing.into_iter().filter_map(|id| self.files.remove_entry(&id)) {
             let path = pattern.root.join(&gone.cursor.name);
-            let loss = if gone.unread() > 0 {
-                format!(" with {} bytes unread", gone.unread())
-            } else {
-                String::new()
+            let loss = match gone.unread() {
+                0 => "after all that was seen of it was read".into(),
+                unread => format!("with {unread} bytes unread"),
             };
-            context
-                .notify(NoticeKind::FileVanished, format_args!("{} is gone{loss}", path.display()));
+            context.notify(
+                NoticeKind::FileVanished,
+                format_args!("the file that was {} is gone, {loss}", path.display()),
+            );
             self.unsaved.entry(id).or_insert(Some(gone.cursor));
         }
         let mut by_age: Vec<_> = self
