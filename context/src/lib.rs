@@ -59,8 +59,9 @@ pub use microbeat_dstream::{
     Backlog, BadRecord, Batch, BatchQueue, BoxError, Changes, Control, DStream, Data, Delivery,
     Demand, Emitter, EventResults, EventStream, EventWindows, GraphError, Key, LookupTable,
     MapWithStateDStream, Notice, NoticeKind, OnBadRecord, Origin, Output, Recovery, Role, RunError,
-    Runs, Sink, SinkContext, SinkWriter, Source, SourceContext, Span, SplitReader, StageInfo,
-    StageReport, State, Storable, StorageLevel, Supply, Text, TextRef, UpdateStateDStream,
+    Runs, Separator, Sink, SinkContext, SinkWriter, Source, SourceContext, Span, Split,
+    SplitReader, StageInfo, StageReport, State, Storable, StorageLevel, Supply, Text, TextRef,
+    UpdateStateDStream, Words,
 };
 pub use microbeat_scheduler::{
     BatchInfo, CheckpointError, DirStorage, Event, OutputInfo, SchedulerError, Storage,

@@ -179,15 +179,15 @@ pub struct Backlog {
 /// A request for splits.
 pub struct Demand<'a, S> {
     pub(crate) offers: Vec<Offer<S>>,
-    pub(crate) terms: Terms<'a>,
+    pub(crate) terms: Terms,
     pub(crate) poll: &'a mut Duration,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Terms<'a> {
+pub(crate) struct Terms {
     pub(crate) max_records: Option<u64>,
     pub(crate) look: Look,
-    pub(crate) queued: &'a [usize],
+    pub(crate) workers: usize,
 }
 
 pub(crate) struct Offer<S> {
@@ -219,7 +219,7 @@ impl<S> Demand<'_, S> {
 
     /// The number of workers, in all processes.
     pub fn workers(&self) -> usize {
-        self.terms.queued.len()
+        self.terms.workers
     }
 
     /// Asks to be asked again within `delay`, for a source that cannot [`wake`](SourceContext::wake).

@@ -35,6 +35,7 @@ mod graph;
 mod handle;
 mod job_set;
 mod listener;
+mod run;
 mod scheduler;
 mod watchdog;
 

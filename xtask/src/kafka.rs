@@ -26,6 +26,7 @@ pub(crate) fn jars(profile: &str) -> Result<PathBuf> {
         maven
             .arg(root().join("xtask/kafka/pom.xml"))
             .arg(format!("-DoutputDirectory={}", partial.display()))
+            .stdout(std::io::stderr())
             .run()?;
         fs::rename(partial, &dir)?;
     }

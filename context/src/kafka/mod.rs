@@ -17,6 +17,7 @@
 mod client;
 mod message;
 mod monitor;
+mod planner;
 mod reader;
 mod sink;
 mod source;

@@ -281,7 +281,7 @@ impl Intake {
             return Ok((Supply::Open, Vec::new()));
         }
         let terms =
-            Terms { max_records: allowance.map(|left| left as u64), look, queued: &self.queued };
+            Terms { max_records: allowance.map(|left| left as u64), look, workers: cx.workers() };
         let mut offers = Vec::new();
         let supply = match with_source(cx, feed.node, |source| {
             source.plan(terms, &mut self.poll, &mut offers)

@@ -4,6 +4,7 @@ mod context;
 mod control;
 mod crew;
 mod engine;
+mod handover;
 mod intake;
 mod links;
 mod mesh;
@@ -19,7 +20,8 @@ mod writing;
 
 pub(crate) use context::{Context, Lane, Router};
 pub use control::Control;
-pub use engine::{Closed, Engine, Resume, SealedInput};
+pub use engine::Engine;
+pub use handover::{Closed, Resume, SealedInput};
 pub use intake::{Look, Progress};
 pub use links::{Link, Peers};
 pub(crate) use operator::{Assembly, Flow, Operator, Restore};

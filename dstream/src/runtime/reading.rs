@@ -64,7 +64,7 @@ pub(crate) trait AnySource: Send {
     /// Offers made before an error still count.
     fn plan(
         &mut self,
-        terms: Terms<'_>,
+        terms: Terms,
         poll: &mut Duration,
         offers: &mut Vec<AnyOffer>,
     ) -> Result<Supply, BoxError>;
@@ -96,7 +96,7 @@ impl<S: Source> AnySource for Planner<S> {
 
     fn plan(
         &mut self,
-        terms: Terms<'_>,
+        terms: Terms,
         poll: &mut Duration,
         offers: &mut Vec<AnyOffer>,
     ) -> Result<Supply, BoxError> {

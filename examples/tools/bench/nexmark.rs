@@ -66,7 +66,8 @@ pub(crate) fn query(
 ) -> Result<DStream<((), u64)>, BoxError> {
     let events = ssc
         .input(Files::new(inbox, Format::lines(parse)))
-        .event_time(|event| Time::from_millis(event.millis as i64), 4 * SECOND);
+        .event_time(|event| Time::from_millis(event.millis as i64), 4 * SECOND)
+        .max_ahead(Duration::MAX);
     let bids_by = |id: usize| {
         events.filter_map(move |event| (event.kind == b'B').then_some((event.ids[id], ())))
     };

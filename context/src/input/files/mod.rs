@@ -1,5 +1,6 @@
 //! Follows the files in a directory.
 
+mod archive;
 mod cursor;
 mod listing;
 mod open_file;

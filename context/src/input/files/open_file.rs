@@ -1,20 +1,19 @@
 //! Cuts what is new in one file into splits.
 
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flate2::bufread::MultiGzDecoder;
 use microbeat_dstream::{NoticeKind, SourceContext};
 
+use super::archive::Archive;
 use super::cursor::{Cursor, Place, Tracked, fingerprint};
 use super::listing::{FileId, Pattern};
-use super::split::{Content, FileSplit, Inflated};
+use super::split::{Content, FileSplit};
 use crate::input::SPLIT_BYTES;
-use crate::input::cutter::{Buffer, Cutter};
 use crate::input::format::About;
 use crate::input::framing::{EXCERPT, Framing};
 use crate::io::{failed, unless};
@@ -32,16 +31,7 @@ pub(super) struct OpenFile {
     size: u64,
     framing: Framing,
     mark: u64,
-    archive: Option<Box<Archive>>,
-}
-
-struct Archive {
-    content: MultiGzDecoder<BufReader<io::Take<Arc<File>>>>,
-    buffer: Buffer,
-    cutter: Cutter,
-    /// The content that earlier runs or looks have used.
-    skip: u64,
-    at_end: bool,
+    archive: Option<Archive>,
 }
 
 pub(super) enum Step {
@@ -92,17 +82,8 @@ impl OpenFile {
                 (Arc::new(file), tracked.size, framing.for_input(&head[..length]));
             let is_archive =
                 path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
-            let archive = is_archive.then(|| {
-                let content =
-                    MultiGzDecoder::new(BufReader::with_capacity(1 << 16, file.clone().take(size)));
-                Box::new(Archive {
-                    content,
-                    buffer: Buffer::default(),
-                    cutter: Cutter::new(framing),
-                    skip: cursor.offset,
-                    at_end: false,
-                })
-            });
+            let archive =
+                is_archive.then(|| Archive::new(file.clone(), size, framing, cursor.offset));
             Ok(Some(Self {
                 id,
                 path: path.clone(),
@@ -152,12 +133,8 @@ impl OpenFile {
         max_records: Option<u64>,
         context: &SourceContext,
     ) -> io::Result<Step> {
-        let content = match self.archive.take() {
-            Some(mut archive) => {
-                let content = self.inflate(&mut archive, tracked, is_final, max_records);
-                self.archive = Some(archive);
-                content
-            }
+        let content = match &mut self.archive {
+            Some(archive) => archive.inflate(tracked, is_final, max_records),
             None => self.cut(tracked, is_final, max_records, context),
         };
         // A file that shrinks under us is noticed at the next look.
@@ -270,72 +247,5 @@ impl OpenFile {
         cursor.print = fingerprint(&self.file, covered)?;
         (cursor.offset, cursor.covered, cursor.at) = (offset, covered, at);
         Ok(())
-    }
-
-    /// A gzip file cannot be entered in the middle, so its content is cut here and travels inline.
-    fn inflate(
-        &self,
-        archive: &mut Archive,
-        tracked: &mut Tracked,
-        is_final: bool,
-        max_records: Option<u64>,
-    ) -> io::Result<Option<Content>> {
-        let Archive { content, buffer, cutter, skip, at_end } = archive;
-        let cursor = &mut tracked.cursor;
-        if cursor.at == Place::Abandoned
-            || cursor.at != Place::InsideArchive && cursor.covered == self.size
-        {
-            return Ok(None);
-        }
-        (cursor.print, cursor.covered, cursor.at) =
-            (fingerprint(&self.file, self.size)?, self.size, Place::InsideArchive);
-        loop {
-            let is_used = buffer.offset < *skip;
-            let block = match cutter.cut(buffer, max_records.filter(|_| !is_used), *at_end) {
-                Some(block) => block,
-                None if *at_end => {
-                    cursor.at = Place::BetweenRecords;
-                    return Ok(None);
-                }
-                None => match buffer.fill(content) {
-                    Ok(length) => {
-                        *at_end = length == 0;
-                        continue;
-                    }
-                    // It may be that the file is still being copied.
-                    Err(error) if error.kind() == ErrorKind::UnexpectedEof && !is_final => {
-                        tracked.has_tail = tracked.size == self.size;
-                        return Ok(None);
-                    }
-                    Err(error) if error.raw_os_error().is_some() => return Err(error),
-                    Err(error) => {
-                        cursor.at = Place::Abandoned;
-                        let block = cutter.failure(format!("the gzip data is damaged or cut short ({error}), so the rest of the file cannot be read"));
-                        return Ok(Some(Content {
-                            range: 0..0,
-                            about: block.about,
-                            inflated: Some(Inflated(block.first, Vec::new())),
-                        }));
-                    }
-                },
-            };
-            if buffer.offset <= *skip {
-                continue;
-            }
-            let (mut block, mut start) = (block, cutter.start);
-            if block.about.defect.is_none() && start < *skip {
-                let used: Vec<u8> = block.bytes.drain(..(*skip - start) as usize).collect();
-                (start, block.first) = (*skip, block.first + cutter.framing.count(&used));
-            } else if start < *skip {
-                continue;
-            }
-            cursor.offset = buffer.offset;
-            let range = start..start + block.bytes.len() as u64;
-            return Ok(Some(Content {
-                range,
-                about: block.about,
-                inflated: Some(Inflated(block.first, block.bytes)),
-            }));
-        }
     }
 }
