@@ -60,16 +60,17 @@ impl Source for Rate {
     fn plan(&mut self, demand: &mut Demand<'_, Range<u64>>) -> Result<Supply, BoxError> {
         let Some((context, seen)) = &mut self.started else { return Ok(Supply::Open) };
         let (now, rate) = (context.clock().now(), u128::from(self.per_second));
-        if context.clock().is_realtime() {
-            self.owed = (self.owed + now.since(*seen).as_micros() * rate)
-                .min(MAX_CATCH_UP.as_micros() * rate);
+        let (realtime, passed) = (context.clock().is_realtime(), now.since(*seen));
+        // Numbers fall due in steps. Otherwise each look would find one more, and none would rest.
+        if demand.is_thorough() || realtime && (passed >= POLL || now < *seen) {
+            (self.owed, *seen) = (self.owed + passed.as_micros() * rate, now);
+        }
+        if realtime {
+            self.owed = self.owed.min(MAX_CATCH_UP.as_micros() * rate);
             demand.poll_within(POLL);
-        } else if demand.is_thorough() {
-            self.owed += now.since(*seen).as_micros() * rate;
-        } else {
+        } else if !demand.is_thorough() {
             return Ok(Supply::Open);
         }
-        *seen = now;
         let count = (self.owed / MICROS)
             .min(demand.max_records().unwrap_or(SPLIT).min(SPLIT).into())
             as u64;

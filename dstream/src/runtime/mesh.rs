@@ -114,7 +114,8 @@ pub(crate) struct Mesh {
 impl Mesh {
     pub(super) fn new(allocator: Allocator, per_process: usize, control: Control) -> Self {
         let config = timely::WorkerConfig::default().idle_spin(Duration::ZERO);
-        let mut timely = timely::worker::Worker::new(config, allocator, None);
+        // A timely worker that is given no time of origin never parks.
+        let mut timely = timely::worker::Worker::new(config, allocator, Some(Instant::now()));
         let (mut input, arrivals) = (InputHandle::new(), Rc::new(Arrivals::default()));
         let inbound = arrivals.clone();
         timely.dataflow::<u64, _, _>(|scope| {
@@ -132,9 +133,10 @@ impl Mesh {
         control.enlist_this_thread();
         let (index, workers) = (timely.index(), timely.peers());
         let first = index - index % per_process;
-        // With more workers than cores, one that yields only takes time from one that works.
+        // With more workers than cores, one that yields only takes time from one that works. Those
+        // of other processes count, because they may share this machine.
         let has_own_core =
-            std::thread::available_parallelism().is_ok_and(|cores| per_process <= cores.get());
+            std::thread::available_parallelism().is_ok_and(|cores| workers <= cores.get());
         let patience = if has_own_core { PATIENCE } else { Duration::ZERO };
         let (input, timely) = (RefCell::new(input), RefCell::new(timely));
         Self {
@@ -231,5 +233,24 @@ impl Mesh {
     /// Steps timely if it has work, or else parks until it has or the thread is unparked.
     pub(super) fn park(&self, timeout: Option<Duration>) {
         self.timely.borrow_mut().step_or_park(timeout);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use timely::communication::allocator::Thread;
+
+    use super::*;
+
+    #[test]
+    fn an_idle_worker_rests_for_as_long_as_it_is_told() {
+        let mesh = Mesh::new(Allocator::Thread(Thread::default()), 1, Control::default());
+        let (began, rest) = (Instant::now(), Duration::from_millis(20));
+        // The first few calls find work left from building the dataflow.
+        let rested = (0..20).any(|_| {
+            mesh.park(Some(rest));
+            began.elapsed() >= rest
+        });
+        assert!(rested, "it came back at once, so an idle job would use a whole core");
     }
 }
