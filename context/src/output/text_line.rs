@@ -98,7 +98,11 @@ macro_rules! strings {
         impl TextLine for $type {
             #[inline]
             fn write_line(&self, line: &mut Line<'_>) {
-                line.text(self, |byte| byte == b'\n' || byte == b'\r');
+                // Lines are longer than fields, and long enough for a search to pay.
+                match memchr::memchr2(b'\n', b'\r', self.as_bytes()) {
+                    None => line.begin_field().extend_from_slice(self.as_bytes()),
+                    Some(_) => line.text(self, |byte| byte == b'\n' || byte == b'\r'),
+                }
             }
         }
     )*};

@@ -45,17 +45,17 @@ pub(crate) fn generate(dir: &Path, events: usize) -> Result<String, BoxError> {
     Ok(String::new())
 }
 
-fn parse(line: &str) -> Result<Option<Happening>, BoxError> {
-    let ([kind, b',', rest @ ..], mut numbers, mut field) = (line.as_bytes(), [0; 3], 0) else {
-        return Err("no event".into());
+/// As in Flink's program, every time is read, and only the ids of the kinds that the query uses.
+fn parse(line: &str, uses_bids: bool) -> Result<Option<Happening>, BoxError> {
+    let [kind, b',', rest @ ..] = line.as_bytes() else { return Err("no event".into()) };
+    let mut bytes = rest.iter();
+    let mut number = || {
+        let digits = bytes.by_ref().take_while(|&&byte| byte != b',');
+        digits.fold(0, |number, byte| 10 * number + u64::from(byte & 15))
     };
-    for &byte in rest {
-        match byte {
-            b',' if field < 2 => field += 1,
-            _ => numbers[field] = 10 * numbers[field] + u64::from(byte & 15),
-        }
-    }
-    Ok(Some(Happening { kind: *kind, millis: numbers[0], ids: [numbers[1], numbers[2]] }))
+    let millis = number();
+    let ids = if (*kind == b'B') == uses_bids { [number(), number()] } else { [0; 2] };
+    Ok(Some(Happening { kind: *kind, millis, ids }))
 }
 
 /// Each result is summed up in one number for the digest.
@@ -64,8 +64,9 @@ pub(crate) fn query(
     ssc: &StreamingContext,
     inbox: &Path,
 ) -> Result<DStream<((), u64)>, BoxError> {
+    let uses_bids = number != "8";
     let events = ssc
-        .input(Files::new(inbox, Format::lines(parse)))
+        .input(Files::new(inbox, Format::lines(move |line| parse(line, uses_bids))))
         .event_time(|event| Time::from_millis(event.millis as i64), 4 * SECOND)
         .max_ahead(Duration::MAX);
     let bids_by = |id: usize| {
