@@ -17,7 +17,7 @@ pub struct Resume {
     pub zero: Time,
     /// The time of the last batch that is part of `state`, or else `zero`.
     pub previous: Time,
-    /// The [merged](Changes::merge) state of every source and operator that has run before.
+    /// The [merged](crate::Changes::merge) state of every source and operator that has run before.
     pub state: NamedChanges,
     /// Input that was logged but never sealed. It goes into the first batch that is read.
     pub logged: NamedChanges,
@@ -45,7 +45,7 @@ pub struct Closed {
     pub outputs: Vec<usize>,
     /// Whether it had no input and has no records to output.
     pub is_quiet: bool,
-    /// The rest is filled only under [`Settings::durable`].
+    /// The rest is filled only under [`Settings::durable`](crate::Settings::durable).
     pub input: SealedInput,
     /// How the sources' positions have moved.
     pub positions: NamedChanges,
