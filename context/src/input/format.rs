@@ -6,8 +6,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::framing::{EXCERPT, Framing};
+use super::line_feeds;
 
 const DEFAULT_MAX_LINE: usize = 64 << 20;
+/// Lines are found in this many bytes at a time, which are then still in the first-level cache.
+const PIECE: usize = 8 << 10;
 
 type Parser<T> = dyn Fn(Framing, &[u8], &mut Locate<'_>, &mut Emitter<'_, T>) -> Result<(), BoxError>
     + Send
@@ -185,14 +188,20 @@ fn read_lines<T: Data>(
         && block.len() <= max
         && let Ok(text) = simdutf8::basic::from_utf8(block)
     {
-        let unended = (!text.is_empty() && !text.ends_with('\n')).then_some(text.len());
-        for (index, end) in (0..).zip(memchr::memchr_iter(b'\n', block).chain(unended)) {
-            let line = &text[std::mem::replace(&mut start, end + 1)..end];
-            let line = line.strip_suffix('\r').unwrap_or(line);
-            match parse(line) {
-                Ok(Some(record)) => out.emit(record)?,
-                Ok(None) => {}
-                Err(cause) => out.reject(locate(index), cause, line.as_bytes())?,
+        let (mut ends, mut index) = (Vec::new(), 0);
+        for (from, piece) in (0..).step_by(PIECE).zip(block.chunks(PIECE)) {
+            line_feeds::find(piece, &mut ends);
+            let is_unended = from + piece.len() == block.len() && !piece.ends_with(b"\n");
+            ends.extend(is_unended.then_some(piece.len()));
+            for end in ends.iter().map(|end| from + end) {
+                let line = &text[std::mem::replace(&mut start, end + 1)..end];
+                let line = line.strip_suffix('\r').unwrap_or(line);
+                match parse(line) {
+                    Ok(Some(record)) => out.emit(record)?,
+                    Ok(None) => {}
+                    Err(cause) => out.reject(locate(index), cause, line.as_bytes())?,
+                }
+                index += 1;
             }
         }
         return Ok(());

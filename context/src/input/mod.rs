@@ -5,6 +5,7 @@ mod cutter;
 mod files;
 mod format;
 mod framing;
+mod line_feeds;
 mod rate;
 mod socket;
 mod stdin;

@@ -57,9 +57,7 @@ where
             };
             let mut outboxes: Vec<_> =
                 (0..cx.workers()).map(share).map(Vec::with_capacity).collect();
-            self.table.extract(&mut outboxes, |key| {
-                Some((self.route)(&cx.router, key)).filter(|&owner| owner != cx.index())
-            });
+            self.table.extract(&mut outboxes, cx.index(), |key| (self.route)(&cx.router, key));
             for (owner, pairs) in
                 outboxes.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty())
             {

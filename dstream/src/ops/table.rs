@@ -6,14 +6,13 @@
 //! With a million keys, that makes it nearly twice as fast as `hashbrown`.
 
 use std::hash::Hash;
+use std::vec::Drain;
 
 use crate::raw::{HugePages, prefetch};
 use crate::runtime::Router;
 
-/// Keys are hashed, and their places in the index fetched, this many at a time.
+/// This many keys are fetched before the first of them is used.
 const GROUP: usize = 256;
-/// An entry is fetched this many keys before it is needed.
-const AHEAD: usize = 16;
 /// The index has at least this many places for each entry, so that few keys have to probe.
 const SPARSENESS: usize = 2;
 /// Memory is given back after it was mostly unused for this many batches.
@@ -25,19 +24,29 @@ pub(crate) struct Table<K, C> {
     /// Open addressing, with a length that is a power of two. A place is 0 if it is free. Otherwise
     /// the bits that can count the places hold an entry's number from 1, and the rest some of its hash.
     index: LargeVec<u32>,
-    /// `None` while a closure has it, and once it was extracted.
+    /// `None` past `len`, while a closure has it, and once it was extracted.
     entries: LargeVec<Option<(K, C)>>,
+    len: usize,
+    has_gaps: bool,
     mostly_unused_for: u8,
 }
 
+/// What is known of a group of keys before their entries are looked at.
+struct Hints {
+    hashes: [u32; GROUP],
+    /// Where each key's entry most likely is. For a new key, that is nearly always past the end.
+    guesses: [u32; GROUP],
+}
+
+/// The entry that `place` leads to, which is past the end if it is free or has another hash.
 #[inline(always)]
-fn tag(hash: u64, mask: usize) -> u32 {
-    (hash >> 32) as u32 & !(mask as u32)
+fn entry_at(index: &[u32], place: usize, hash: u32) -> u32 {
+    let mask = index.len().checked_sub(1).expect("the index has places");
+    (index[place & mask] ^ hash & !(mask as u32)).wrapping_sub(1)
 }
 
 impl<K: Hash + Eq, C> Table<K, C> {
     /// Drains `pairs` into the table, in order.
-    #[inline]
     pub(crate) fn fold<V>(
         &mut self,
         router: &Router,
@@ -45,102 +54,164 @@ impl<K: Hash + Eq, C> Table<K, C> {
         mut create: impl FnMut(V) -> C,
         mut add: impl FnMut(C, V) -> C,
     ) {
-        let (router, mut pairs, mut hashes) = (router.clone(), pairs.drain(..), [0; GROUP]);
-        while pairs.len() > 0 {
-            let group = pairs.len().min(GROUP);
-            if (self.entries.len() + group) * SPARSENESS > self.index.len() {
-                self.grow(&router, group);
+        let mut hints = Hints { hashes: [0; GROUP], guesses: [0; GROUP] };
+        let mut pairs = pairs.drain(..);
+        while let group @ 1.. = pairs.len().min(GROUP) {
+            if self.len + group > self.entries.len().min(self.index.len()) {
+                self.grow(router, self.len + group);
             }
-            // Locals, so that the compiler need not read them again after each store.
-            let (index, mut entries) = (
-                self.index.as_mut_slice(),
-                std::mem::replace(&mut self.entries, LargeVec::new_in(HugePages)),
-            );
-            let mask = index.len() - 1;
-            for (hash, (key, _)) in hashes.iter_mut().zip(pairs.as_slice()) {
-                *hash = router.hash(key);
-                prefetch(index.as_ptr().wrapping_add(*hash as usize & mask));
-            }
-            for (position, (key, value)) in (0..group).zip(&mut pairs) {
-                let coming =
-                    index[hashes[(position + AHEAD) % GROUP] as usize & mask] as usize & mask;
-                // Both of its ends, since it may straddle two cache lines.
-                prefetch(entries.as_ptr().wrapping_add(coming).wrapping_sub(1));
-                prefetch(entries.as_ptr().wrapping_add(coming).wrapping_byte_sub(1));
-                let (mut place, tag) =
-                    (hashes[position] as usize & mask, tag(hashes[position], mask));
-                loop {
-                    // With another tag, the number is past the end.
-                    let number = (index[place] ^ tag) as usize;
-                    if let Some(entry) = entries.get_mut(number.wrapping_sub(1))
-                        && let Some((key, so_far)) = entry.take_if(|(other, _)| *other == key)
-                    {
-                        // It is `None`, and to say so saves a look for something to drop.
-                        std::mem::forget(entry.replace((key, add(so_far, value))));
-                        break;
-                    } else if index[place] == 0 {
-                        entries.push(Some((key, create(value))));
-                        index[place] = tag | entries.len() as u32;
-                        break;
-                    }
-                    place = (place + 1) & mask;
-                }
-            }
-            self.entries = entries;
+            self.fetch(router.clone(), &pairs.as_slice()[..group], &mut hints);
+            let Self { index, entries, len, .. } = self;
+            apply(index, entries, len, &hints, &mut pairs, &mut create, &mut add);
+        }
+    }
+
+    /// Asks memory for all that a group needs, in loops that no data makes branch.
+    #[inline(never)]
+    fn fetch<V>(&self, router: Router, group: &[(K, V)], hints: &mut Hints) {
+        let (index, entries) = (self.index.as_slice(), self.entries.as_ptr());
+        let mask = index.len().checked_sub(1).expect("the index has places");
+        for (hash, (key, _)) in hints.hashes.iter_mut().zip(group) {
+            *hash = router.hash(key) as u32;
+            prefetch(index.as_ptr().wrapping_add(*hash as usize & mask));
+        }
+        for (guess, &hash) in hints.guesses[..group.len()].iter_mut().zip(&hints.hashes) {
+            let home = hash as usize;
+            *guess = entry_at(index, home, hash).min(entry_at(index, home + 1, hash));
+            // Both of its ends, since it may straddle two cache lines.
+            let entry = entries.wrapping_add(*guess as usize & mask);
+            prefetch(entry);
+            prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
         }
     }
 
     #[cold]
-    fn grow(&mut self, router: &Router, more: usize) {
-        let places = ((self.entries.len() + more) * SPARSENESS).next_power_of_two();
-        let mask = u32::try_from(places - 1)
-            .expect("a worker's batch has fewer than a billion keys") as usize;
+    fn grow(&mut self, router: &Router, entries: usize) {
+        let places = (entries * SPARSENESS).next_power_of_two();
+        if places > self.index.len() {
+            self.entries.reserve_exact((places / SPARSENESS).saturating_sub(self.entries.len()));
+            self.reindex(router, places);
+        }
+        self.entries.resize_with(entries.next_multiple_of(GROUP).min(places / SPARSENESS), || None);
+    }
+
+    fn reindex(&mut self, router: &Router, places: usize) {
+        let mask =
+            u32::try_from(places - 1).expect("a worker's batch has fewer than a billion keys");
         self.index = allocator_api2::vec![in HugePages; 0; places];
-        self.entries.reserve_exact(places / SPARSENESS - self.entries.len());
         for (number, entry) in (1..).zip(&self.entries) {
             let Some((key, _)) = entry else { continue };
-            let hash = router.hash(key);
-            let mut place = hash as usize & mask;
-            while self.index[place] != 0 {
+            let hash = router.hash(key) as u32;
+            let mut place = hash & mask;
+            while self.index[place as usize] != 0 {
                 place = (place + 1) & mask;
             }
-            self.index[place] = tag(hash, mask) | number;
+            self.index[place as usize] = hash & !mask | number;
         }
     }
 
-    /// Moves each entry for which `to` gives an index to that one of the `outboxes`.
+    /// Moves each entry to the outbox of its `owner`, unless that is `me`.
     pub(crate) fn extract(
         &mut self,
         outboxes: &mut [Vec<(K, C)>],
-        to: impl Fn(&K) -> Option<usize>,
+        me: usize,
+        owner: impl Fn(&K) -> usize,
     ) {
-        for entry in &mut self.entries {
-            if let Some(outbox) = entry.as_ref().and_then(|(key, _)| to(key)) {
-                outboxes[outbox].extend(entry.take());
+        // Which entries leave is random, so they are first listed without a branch.
+        let mut leaving = [(0, 0); GROUP];
+        for group in self.entries[..self.len].chunks_mut(GROUP) {
+            let mut count = 0;
+            for (at, entry) in group.iter().enumerate() {
+                let owner = entry.as_ref().map_or(me, |(key, _)| owner(key));
+                leaving[count % GROUP] = (at, owner);
+                count += usize::from(owner != me);
+            }
+            for &(at, owner) in &leaving[..count] {
+                outboxes[owner].push(group[at].take().expect("an entry that leaves has a key"));
             }
         }
+        self.has_gaps = true;
     }
 
     /// Empties the table, in the order that keys were first seen.
     pub(crate) fn drain(&mut self) -> impl Iterator<Item = (K, C)> {
-        let is_mostly_unused = self.entries.len() < self.index.len() / (32 * SPARSENESS);
+        let mut len = std::mem::take(&mut self.len);
+        let is_mostly_unused = len < self.entries.len() / 32;
         self.mostly_unused_for = if is_mostly_unused { self.mostly_unused_for + 1 } else { 0 };
         if self.mostly_unused_for >= SHRINK_AFTER {
-            self.index = LargeVec::new_in(HugePages);
+            (self.index, self.mostly_unused_for) = (LargeVec::new_in(HugePages), 0);
+            self.entries.truncate(len);
             self.entries.shrink_to_fit();
-        } else if !self.entries.is_empty() {
+        } else if len > 0 {
             self.index.fill(0);
         }
-        self.entries.drain(..).flatten()
+        if std::mem::take(&mut self.has_gaps) {
+            len = close_gaps(&mut self.entries[..len]);
+        }
+        self.entries[..len].iter_mut().map(|entry| entry.take().expect("no gap is left"))
     }
 
     pub(crate) fn newest(&self) -> Option<&(K, C)> {
-        self.entries.last()?.as_ref()
+        self.entries[..self.len].last()?.as_ref()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+        self.len
     }
+}
+
+/// Takes one group from `pairs`. It stands alone so that its loop has all the registers.
+#[inline(never)]
+fn apply<K: Eq, V, C>(
+    index: &mut [u32],
+    entries: &mut [Option<(K, C)>],
+    len: &mut usize,
+    hints: &Hints,
+    pairs: &mut Drain<'_, (K, V)>,
+    mut create: impl FnMut(V) -> C,
+    mut add: impl FnMut(C, V) -> C,
+) {
+    for at in 0..GROUP {
+        let Some((key, mut value)) = pairs.next() else { return };
+        // Gives the value back if the entry is not the key's.
+        let mut add_to = |number: u32, value| {
+            if let Some(entry) = entries.get_mut(number as usize)
+                && let Some((key, so_far)) = entry.take_if(|(other, _)| *other == key)
+            {
+                // It is `None`, and to say so saves a look for something to drop.
+                return Ok(std::mem::forget(entry.replace((key, add(so_far, value)))));
+            }
+            Err(value)
+        };
+        match add_to(hints.guesses[at], value) {
+            Ok(()) => continue,
+            Err(back) => value = back,
+        }
+        std::hint::cold_path();
+        let (hash, mask) = (hints.hashes[at], index.len() - 1);
+        for place in (hash as usize..).map(|place| place & mask) {
+            if index[place] == 0 {
+                std::mem::forget(entries[*len].replace((key, create(value))));
+                *len += 1;
+                index[place] = hash & !(mask as u32) | *len as u32;
+                break;
+            }
+            match add_to(entry_at(index, place, hash), value) {
+                Ok(()) => break,
+                Err(back) => value = back,
+            }
+        }
+    }
+}
+
+/// Moves the entries to the front without a branch, and returns their number.
+fn close_gaps<T>(entries: &mut [Option<T>]) -> usize {
+    (0..entries.len()).fold(0, |kept, at| {
+        let entry = entries[at].take();
+        let more = usize::from(entry.is_some());
+        std::mem::forget(std::mem::replace(&mut entries[kept], entry));
+        kept + more
+    })
 }
 
 impl<K, C> Default for Table<K, C> {
@@ -148,6 +219,8 @@ impl<K, C> Default for Table<K, C> {
         Self {
             index: LargeVec::new_in(HugePages),
             entries: LargeVec::new_in(HugePages),
+            len: 0,
+            has_gaps: false,
             mostly_unused_for: 0,
         }
     }

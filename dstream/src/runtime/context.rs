@@ -1,7 +1,7 @@
 //! What the operators of one worker share.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
@@ -196,13 +196,16 @@ impl Router {
         Self { hasher: foldhash::quality::FixedState::with_seed(seed), workers: workers as u64 }
     }
 
-    #[inline]
+    #[inline(always)]
+    #[allow(clippy::manual_hash_one, reason = "`hash_one` is often left as a call")]
     pub(crate) fn hash<K: Hash + ?Sized>(&self, key: &K) -> u64 {
-        self.hasher.hash_one(key)
+        let mut hasher = self.hasher.build_hasher();
+        key.hash(&mut hasher);
+        hasher.finish()
     }
 
     /// Tables use both ends of the hash, so this goes by its middle.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn owner<K: Hash + ?Sized>(&self, key: &K) -> usize {
         ((u64::from((self.hash(key) >> 12) as u32) * self.workers) >> 32) as usize
     }

@@ -142,11 +142,14 @@ impl PartialOrd for Text {
 }
 
 impl Hash for Text {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match self.0.inline() {
             Some(whole) => hasher.write_u128(whole),
-            None => self.as_str().hash(hasher),
+            None => {
+                std::hint::cold_path();
+                self.as_str().hash(hasher);
+            }
         }
     }
 }

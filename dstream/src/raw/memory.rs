@@ -1,0 +1,55 @@
+//! Help for tables that outgrow the cache.
+
+use std::ptr::NonNull;
+
+use allocator_api2::alloc::{AllocError, Allocator, Global, Layout};
+
+/// Asks the processor to bring `address` into its cache, without waiting for it.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch of any address has no effect that a program sees.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// The global allocator, but a large block is aligned to huge pages and Linux is asked to use them.
+/// Random access to a few megabytes otherwise spends much of its time translating addresses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct HugePages;
+
+impl HugePages {
+    const PAGE: usize = 2 << 20;
+
+    fn widen(layout: Layout) -> Option<Layout> {
+        let is_worth_it = cfg!(target_os = "linux") && layout.size() >= Self::PAGE / 4;
+        layout.align_to(Self::PAGE).ok().filter(|_| is_worth_it).map(|wide| wide.pad_to_align())
+    }
+}
+
+// SAFETY: every block comes from `Global` and goes back to it under the same layout, which is at
+// least as large and as aligned as the one asked for.
+unsafe impl Allocator for HugePages {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        let Some(wide) = Self::widen(layout) else { return Global.allocate(layout) };
+        let block = Global.allocate(wide)?.cast::<u8>();
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range is ours, and this advice changes no content. A refusal only costs speed.
+        let _ = unsafe {
+            rustix::mm::madvise(
+                block.as_ptr().cast(),
+                wide.size(),
+                rustix::mm::Advice::LinuxHugepage,
+            )
+        };
+        Ok(NonNull::slice_from_raw_parts(block, layout.size()))
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: `allocate` reported the size asked for, so this is the layout that it was given.
+        unsafe { Global.deallocate(block, Self::widen(layout).unwrap_or(layout)) }
+    }
+}

@@ -1,0 +1,11 @@
+//! All of the workspace's `unsafe`.
+
+#![allow(unsafe_code)]
+
+mod memory;
+mod string;
+mod words;
+
+pub(crate) use memory::{HugePages, prefetch};
+pub(crate) use string::Raw;
+pub use words::Words;
