@@ -10,6 +10,9 @@ use microbeat_clock::Time;
 use crate::runtime::{Context, Flow, Restore, Router};
 use crate::{Changes, Key, Storable};
 
+/// To look a key up costs about as much as to pass over this many entries.
+const ENTRIES_PER_LOOKUP: usize = 16;
+
 /// One key's state, as an operator sees it.
 pub(crate) struct Cell<S> {
     /// Leaving `None` removes the key.
@@ -38,7 +41,15 @@ struct Books<K> {
     grain: Option<Duration>,
     alarms: BTreeMap<Time, Vec<K>>,
     /// Kept only with a checkpoint.
-    unsaved: Option<Vec<K>>,
+    unsaved: Option<Unsaved<K>>,
+}
+
+/// What has changed since the last save.
+struct Unsaved<K> {
+    removed: Vec<K>,
+    /// It stops growing past `worth_listing`: to pass over all entries is then faster than to look these up.
+    changed: Vec<K>,
+    worth_listing: usize,
 }
 
 impl<K: Key> Books<K> {
@@ -47,8 +58,9 @@ impl<K: Key> Books<K> {
     fn note<S>(&mut self, entry: &mut Entry<K, S>) {
         if let Some(unsaved) = &mut self.unsaved
             && !std::mem::replace(&mut entry.is_unsaved, true)
+            && unsaved.changed.len() <= unsaved.worth_listing
         {
-            unsaved.push(entry.key.clone());
+            unsaved.changed.push(entry.key.clone());
         }
         self.arm(entry);
     }
@@ -69,18 +81,18 @@ impl<K: Key> Books<K> {
             return self.note(found.get_mut());
         }
         let (entry, _) = found.remove();
-        self.unsaved
-            .iter_mut()
-            .filter(|_| !entry.is_unsaved)
-            .for_each(|unsaved| unsaved.push(entry.key.clone()));
-    }
+                if let Some(unsaved) = &mut self.unsaved {
+            unsaved.removed.push(entry.key);
+        }
+}
 }
 
 impl<K: Key, S: Storable> Keyed<K, S> {
     pub(crate) fn new(cx: &Context, grain: Option<Duration>) -> Self {
-        let books =
-            Books { grain, alarms: BTreeMap::new(), unsaved: cx.settings.durable.then(Vec::new) };
-        Self { router: cx.router.clone(), entries: HashTable::new(), books }
+                let unsaved = Unsaved { removed: Vec::new(), changed: Vec::new(), worth_listing: 0 };
+        let unsaved = cx.settings.durable.then_some(unsaved);
+        let books = Books { grain, alarms: BTreeMap::new(), unsaved };
+Self { router: cx.router.clone(), entries: HashTable::new(), books }
     }
 
     #[inline]
@@ -139,20 +151,31 @@ impl<K: Key, S: Storable> Keyed<K, S> {
     }
 
     pub(crate) fn save(&mut self, changes: &mut Changes) -> Flow {
-        for key in self.books.unsaved.iter_mut().flat_map(|unsaved| unsaved.drain(..)) {
-            match self.entries.find_mut(self.router.hash(&key), |entry| entry.key == key) {
-                Some(Entry { cell: Cell { value: Some(value), stamp }, is_unsaved, .. }) => {
-                    *is_unsaved = false;
-                    // Where nothing expires, a stamp would be half of what is written.
-                    changes.put(&key, &(self.books.grain.map(|_| *stamp), value))?;
-                }
-                _ => changes.remove(&key)?,
+                let Some(Unsaved { removed, changed, worth_listing }) = &mut self.books.unsaved else {
+            return Ok(());
+        };
+        // First, since a key may have come back.
+        removed.drain(..).try_for_each(|key| changes.remove(&key))?;
+        let mut save = |Entry { key, cell, is_unsaved, .. }: &mut Entry<K, S>| match &cell.value {
+            Some(value) if std::mem::take(is_unsaved) => {
+                // Where nothing expires, a stamp would be half of what is written.
+                changes.put(key, &(self.books.grain.map(|_| cell.stamp), value))
             }
+            _ => Ok(()),
+        };
+        if changed.len() > *worth_listing {
+            changed.clear();
+            self.entries.iter_mut().try_for_each(&mut save)?;
         }
+        for key in changed.drain(..) {
+            let found = self.entries.find_mut(self.router.hash(&key), |entry| entry.key == key);
+            found.map_or(Ok(()), &mut save)?;
+        }
+        *worth_listing = self.entries.capacity() / ENTRIES_PER_LOOKUP;
         Ok(())
     }
 
-    pub(crate) fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
+pub(crate) fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
         let next = from.next;
         from.load(
             |key| cx.owns(key),

@@ -99,7 +99,7 @@ where
         out: &mut Port<U>,
     ) -> Flow {
         let time = cx.time();
-        out.give_all(
+        out.give_few(
             origin,
             chunk.drain(..).filter_map(|(key, value)| {
                 self.state.update(key, |key, cell| {

@@ -11,11 +11,11 @@ use crate::plan::NodeId;
 use crate::source::Terms;
 use crate::{BoxError, Changes, NamedChanges, Recovery, RunError, Supply, codec};
 
-/// Splits that may wait for another worker. They keep it busy while worker 0 reads one itself,
-/// and are what is left to do after a tick.
-const QUEUE_DEPTH: usize = 6;
-/// The same for a worker in another process, whose splits and answers take longer on the way.
-const REMOTE_QUEUE_DEPTH: usize = 24;
+/// Splits that may wait for each of several workers. They keep the others busy while worker 0 reads
+/// one itself, and are what is left to do after a tick. It is the same for all, so they end together.
+const QUEUE_DEPTH: usize = 4;
+/// The same in a cluster, where splits and answers take longer on the way.
+const CLUSTER_QUEUE_DEPTH: usize = 24;
 
 /// How hard sources look for input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub(super) struct Intake {
     turn: usize,
     /// Splits in flight, by worker.
     queued: Vec<usize>,
-    local_workers: usize,
+    queue_depth: usize,
     /// Splits from the checkpoint, which go before any new one.
     recovered: VecDeque<Task>,
     sequence: u64,
@@ -102,7 +102,11 @@ impl Intake {
         let mut intake = Self {
             feeds: cx.plan.live().filter_map(feed).collect(),
             turn: 0,
-            local_workers: cx.settings.workers,
+            queue_depth: match cx.workers() {
+                1 => 1,
+                all if all == cx.settings.workers => QUEUE_DEPTH,
+                _ => CLUSTER_QUEUE_DEPTH,
+            },
             queued: vec![0; cx.workers()],
             recovered: VecDeque::new(),
             sequence: 0,
@@ -318,24 +322,12 @@ impl Intake {
         self.feeds.iter_mut().find(|feed| feed.node == node).expect("tasks are for live sources")
     }
 
-    /// How full a queue is, out of `REMOTE_QUEUE_DEPTH`. Worker 0 takes one split at a time, so that it soon comes back to deal more.
-    fn load(&self, worker: usize) -> usize {
-        let depth = if worker == 0 {
-            1
-        } else if worker < self.local_workers {
-            QUEUE_DEPTH
-        } else {
-            REMOTE_QUEUE_DEPTH
-        };
-        self.queued[worker] * REMOTE_QUEUE_DEPTH / depth
-    }
-
     fn least_busy(&self) -> usize {
-        (0..self.queued.len()).min_by_key(|&worker| self.load(worker)).unwrap_or(0)
+        (0..self.queued.len()).min_by_key(|&worker| self.queued[worker]).unwrap_or(0)
     }
 
     fn has_room(&self) -> bool {
-        self.load(self.least_busy()) < REMOTE_QUEUE_DEPTH
+        self.queued[self.least_busy()] < self.queue_depth
     }
 }
 
