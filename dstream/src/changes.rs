@@ -92,7 +92,7 @@ impl Changes {
     pub(crate) fn put_encoded(&mut self, key: &[u8], value: &[u8]) {
         for field in [key, value] {
             codec::put_varint(&mut self.0, field.len() as u64);
-            self.0.extend_from_slice(field);
+            crate::copy::append(field, &mut self.0);
         }
     }
 

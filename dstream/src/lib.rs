@@ -28,6 +28,7 @@ mod bad_record;
 mod batch;
 mod changes;
 pub mod codec;
+mod copy;
 mod error;
 mod event_time;
 mod graph;

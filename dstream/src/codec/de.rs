@@ -63,7 +63,8 @@ impl<'de> Decoder<'de> {
 
     #[inline]
     fn text(&mut self, len: u64) -> Result<&'de str> {
-        str::from_utf8(self.take(len)?).map_err(CodecError::new)
+        let (ascii, bytes) = (crate::raw::short_ascii(self.rest, len as usize), self.take(len)?);
+        ascii.map_or_else(|| str::from_utf8(bytes).map_err(CodecError::new), Ok)
     }
 
     #[inline]

@@ -148,7 +148,9 @@ impl ser::Serializer for &mut Encoder<'_> {
     #[inline]
     fn serialize_str(self, value: &str) -> Done {
         if value.len() <= usize::from(tag::LAST_SHORT_STR - tag::SHORT_STR) {
-            self.put(tag::SHORT_STR + value.len() as u8, value.as_bytes())
+            self.out.push(tag::SHORT_STR + value.len() as u8);
+            crate::copy::append(value.as_bytes(), self.out);
+            Ok(())
         } else {
             self.put_sized(tag::STR, value.as_bytes())
         }

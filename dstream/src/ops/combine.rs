@@ -1,9 +1,14 @@
 //! Aggregation by key: each worker combines as input arrives, and only the results are shuffled.
 
+use std::mem::replace;
+
 use super::table::Table;
 use crate::plan::{NodeId, Spec};
 use crate::runtime::{Context, Flow, Operator, Port, Router};
 use crate::{DStream, Key, Origin, Storable, codec};
+
+/// Results leave in parcels of this many, so that their owner merges some while others travel.
+const PARCEL: usize = 4096;
 
 /// The three functions of Spark's `combineByKey`.
 #[derive(Clone)]
@@ -52,20 +57,23 @@ where
 
     fn close(&mut self, cx: &Context, out: &mut Port<(K, C)>) -> Flow {
         if !self.is_local && cx.workers() > 1 {
-            let share = |owner| {
-                if owner == cx.index() { 0 } else { self.table.len() / cx.workers() * 9 / 8 }
-            };
-            let mut outboxes: Vec<_> =
-                (0..cx.workers()).map(share).map(Vec::with_capacity).collect();
-            self.table.extract(&mut outboxes, cx.index(), |key| (self.route)(&cx.router, key));
-            for (owner, pairs) in
-                outboxes.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty())
-            {
-                cx.send(self.node, owner, pairs)?;
-            }
-            for mut pairs in cx.receive(self.node)? {
+            let mut outboxes = vec![Vec::new(); cx.workers()];
+            let owner = |key: &K| (self.route)(&cx.router, key);
+            self.table.extract(cx.index(), owner, |owner, pair| {
+                let outbox = &mut outboxes[owner];
+                outbox.push(pair);
+                match outbox.len() {
+                    PARCEL => {
+                        cx.send(self.node, owner, replace(outbox, Vec::with_capacity(PARCEL)))
+                    }
+                    _ => Ok(()),
+                }
+            })?;
+            let mut rest = outboxes.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty());
+            rest.try_for_each(|(owner, pairs)| cx.send(self.node, owner, pairs))?;
+            cx.receive_each(self.node, |mut pairs| {
                 self.table.fold(&cx.router, &mut pairs, |first| first, &mut self.functions.merge);
-            }
+            })?;
         }
         out.give_all(&Origin::new(cx.index() as u64), self.table.drain())
     }

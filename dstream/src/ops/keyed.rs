@@ -81,18 +81,18 @@ impl<K: Key> Books<K> {
             return self.note(found.get_mut());
         }
         let (entry, _) = found.remove();
-                if let Some(unsaved) = &mut self.unsaved {
+        if let Some(unsaved) = &mut self.unsaved {
             unsaved.removed.push(entry.key);
         }
-}
+    }
 }
 
 impl<K: Key, S: Storable> Keyed<K, S> {
     pub(crate) fn new(cx: &Context, grain: Option<Duration>) -> Self {
-                let unsaved = Unsaved { removed: Vec::new(), changed: Vec::new(), worth_listing: 0 };
+        let unsaved = Unsaved { removed: Vec::new(), changed: Vec::new(), worth_listing: 0 };
         let unsaved = cx.settings.durable.then_some(unsaved);
         let books = Books { grain, alarms: BTreeMap::new(), unsaved };
-Self { router: cx.router.clone(), entries: HashTable::new(), books }
+        Self { router: cx.router.clone(), entries: HashTable::new(), books }
     }
 
     #[inline]
@@ -151,7 +151,7 @@ Self { router: cx.router.clone(), entries: HashTable::new(), books }
     }
 
     pub(crate) fn save(&mut self, changes: &mut Changes) -> Flow {
-                let Some(Unsaved { removed, changed, worth_listing }) = &mut self.books.unsaved else {
+        let Some(Unsaved { removed, changed, worth_listing }) = &mut self.books.unsaved else {
             return Ok(());
         };
         // First, since a key may have come back.
@@ -175,7 +175,7 @@ Self { router: cx.router.clone(), entries: HashTable::new(), books }
         Ok(())
     }
 
-pub(crate) fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
+    pub(crate) fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
         let next = from.next;
         from.load(
             |key| cx.owns(key),

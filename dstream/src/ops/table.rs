@@ -9,7 +9,7 @@ use std::hash::Hash;
 use std::vec::Drain;
 
 use crate::raw::{HugePages, prefetch};
-use crate::runtime::Router;
+use crate::runtime::{Flow, Router};
 
 /// This many keys are fetched before the first of them is used.
 const GROUP: usize = 256;
@@ -110,13 +110,14 @@ impl<K: Hash + Eq, C> Table<K, C> {
         }
     }
 
-    /// Moves each entry to the outbox of its `owner`, unless that is `me`.
+    /// Hands over each entry with its `owner`, unless that is `me`.
     pub(crate) fn extract(
         &mut self,
-        outboxes: &mut [Vec<(K, C)>],
         me: usize,
         owner: impl Fn(&K) -> usize,
-    ) {
+        mut hand_over: impl FnMut(usize, (K, C)) -> Flow,
+    ) -> Flow {
+        self.has_gaps = true;
         // Which entries leave is random, so they are first listed without a branch.
         let mut leaving = [(0, 0); GROUP];
         for group in self.entries[..self.len].chunks_mut(GROUP) {
@@ -127,10 +128,10 @@ impl<K: Hash + Eq, C> Table<K, C> {
                 count += usize::from(owner != me);
             }
             for &(at, owner) in &leaving[..count] {
-                outboxes[owner].push(group[at].take().expect("an entry that leaves has a key"));
+                hand_over(owner, group[at].take().expect("an entry that leaves has a key"))?;
             }
         }
-        self.has_gaps = true;
+        Ok(())
     }
 
     /// Empties the table, in the order that keys were first seen.

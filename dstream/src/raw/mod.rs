@@ -7,5 +7,5 @@ mod string;
 mod words;
 
 pub(crate) use memory::{HugePages, prefetch};
-pub(crate) use string::Raw;
+pub(crate) use string::{Raw, short_ascii};
 pub use words::Words;

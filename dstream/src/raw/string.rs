@@ -5,6 +5,8 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::{ptr, slice};
 
+use crate::copy::copy;
+
 /// The most bytes that are stored inline.
 pub(super) const INLINE: usize = 15;
 /// In the last byte, where an inline string has its length. The sign alone tells the two apart.
@@ -166,21 +168,14 @@ unsafe fn release(buffer: *mut u64, len: usize) {
     });
 }
 
-/// The lengths of lines and keys vary at random, which a `memcpy` would branch on.
+/// The first `len` of `bytes`, if they are few, ASCII, and followed by enough to load them at once.
 #[inline(always)]
-fn copy(from: &[u8], to: &mut [u8]) {
-    #[inline(always)]
-    fn in_pieces<const SIZE: usize, const PIECES: usize>(from: &[u8], to: &mut [u8]) {
-        for piece in 0..PIECES {
-            let at = (piece * SIZE).min(from.len() - SIZE);
-            to[at..at + SIZE].copy_from_slice(&from[at..at + SIZE]);
-        }
-    }
-    match from.len() {
-        16..32 => in_pieces::<16, 2>(from, to),
-        32..=128 => in_pieces::<32, 4>(from, to),
-        _ => to.copy_from_slice(from),
-    }
+pub(crate) fn short_ascii(bytes: &[u8], len: usize) -> Option<&str> {
+    let (loaded, Prefix { keep, .. }) = (bytes.first_chunk::<16>()?, PREFIXES.get(len)?);
+    let kept = |half: usize| u64::from_ne_bytes(array(loaded, 8 * half)) & keep[half];
+    let is_ascii = (kept(0) | kept(1)) & u64::from_ne_bytes([0x80; 8]) == 0;
+    // SAFETY: ASCII is UTF-8.
+    is_ascii.then(|| unsafe { str::from_utf8_unchecked(&loaded[..len]) })
 }
 
 /// What makes an inline string of some length out of 16 bytes that begin with it.

@@ -101,15 +101,41 @@ impl Context {
         Ok(self.mesh.send(to, Channel::Shuffle(node), value)?)
     }
 
-    /// See `Mesh::finish_shuffle`. The wait is not charged to `node`.
+    /// Waits until every worker has come here, and returns all that was sent to this one for
+    /// `node`, in the order of the senders.
     pub(crate) fn receive<T: DeserializeOwned + 'static>(
         &self,
         node: NodeId,
     ) -> Result<Vec<T>, BoxError> {
-        self.switch(None);
-        let received = self.mesh.finish_shuffle(node);
-        self.switch(Some(node));
-        received
+        let mut parcels = Vec::new();
+        self.finish_shuffle(node, |from, value| parcels.push((from, value)))?;
+        parcels.sort_by_key(|(from, _)| *from);
+        Ok(parcels.into_iter().map(|(_, value)| value).collect())
+    }
+
+    /// Like `receive`, but each value is taken as it arrives.
+    pub(crate) fn receive_each<T: DeserializeOwned + 'static>(
+        &self,
+        node: NodeId,
+        mut take: impl FnMut(T),
+    ) -> Flow {
+        self.finish_shuffle(node, |_, value| take(value))
+    }
+
+    fn finish_shuffle<T: DeserializeOwned + 'static>(
+        &self,
+        node: NodeId,
+        mut take: impl FnMut(usize, T),
+    ) -> Flow {
+        self.mesh.end_round();
+        loop {
+            // The wait is not charged to `node`.
+            self.switch(None);
+            let next = self.mesh.next_of_round(Channel::Shuffle(node));
+            self.switch(Some(node));
+            let Some((from, body)) = next? else { return Ok(()) };
+            take(from, body.unpack()?);
+        }
     }
 
     /// Counts records that stay in memory until the batch closes against the budget.

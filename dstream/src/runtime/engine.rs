@@ -135,7 +135,8 @@ impl Engine {
         }
         // All of it, because the checkpoint counts it as part of the first batch that is read.
         self.read_recovered()?;
-        let progress = self.intake.deal(&self.crew.cx, look)?;
+        let cx = &self.crew.cx;
+        let progress = cx.mesh.together(|| self.intake.deal(cx, look))?;
         if self.intake.in_flight() == 0 {
             return Ok(progress);
         }

@@ -1,5 +1,6 @@
 //! Worker 0's half of reading: asks sources for splits, deals them out, and keeps the books.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -15,7 +16,9 @@ use crate::{BoxError, Changes, NamedChanges, Recovery, RunError, Supply, codec};
 /// one itself, and are what is left to do after a tick. It is the same for all, so they end together.
 const QUEUE_DEPTH: usize = 4;
 /// The same in a cluster, where splits and answers take longer on the way.
-const CLUSTER_QUEUE_DEPTH: usize = 24;
+const CLUSTER_QUEUE_DEPTH: usize = 20;
+/// About this many of the splits that a worker in another process seems to have are on the way.
+const ON_THE_WAY: usize = 4;
 
 /// How hard sources look for input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +61,7 @@ pub(super) struct Intake {
     /// Splits in flight, by worker.
     queued: Vec<usize>,
     queue_depth: usize,
+    local_workers: usize,
     /// Splits from the checkpoint, which go before any new one.
     recovered: VecDeque<Task>,
     sequence: u64,
@@ -102,6 +106,7 @@ impl Intake {
         let mut intake = Self {
             feeds: cx.plan.live().filter_map(feed).collect(),
             turn: 0,
+            local_workers: cx.settings.workers,
             queue_depth: match cx.workers() {
                 1 => 1,
                 all if all == cx.settings.workers => QUEUE_DEPTH,
@@ -322,12 +327,18 @@ impl Intake {
         self.feeds.iter_mut().find(|feed| feed.node == node).expect("tasks are for live sources")
     }
 
+    /// How many more splits `worker` may be given.
+    fn room(&self, worker: usize) -> usize {
+        let on_the_way = if worker < self.local_workers { 0 } else { ON_THE_WAY };
+        (self.queue_depth + on_the_way).saturating_sub(self.queued[worker])
+    }
+
     fn least_busy(&self) -> usize {
-        (0..self.queued.len()).min_by_key(|&worker| self.queued[worker]).unwrap_or(0)
+        (0..self.queued.len()).min_by_key(|&worker| Reverse(self.room(worker))).unwrap_or(0)
     }
 
     fn has_room(&self) -> bool {
-        self.queued[self.least_busy()] < self.queue_depth
+        self.room(self.least_busy()) > 0
     }
 }
 

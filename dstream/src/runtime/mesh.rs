@@ -5,7 +5,7 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,9 +21,9 @@ use timely::dataflow::channels::{Message, Stamp};
 use timely::dataflow::operators::Operator;
 
 use super::Control;
+use crate::RunError;
 use crate::codec::{self, CodecError};
 use crate::plan::NodeId;
-use crate::{BoxError, RunError};
 
 /// Waking a parked thread costs more than most steps of a small batch, so a worker that expects
 /// an answer yields for this long before it parks.
@@ -69,7 +69,7 @@ impl Clone for Parcel {
     }
 }
 
-/// Passes each parcel on at once. Timely's own distributor would wait for more.
+/// Passes each list of parcels, all for one worker, on at once. Timely's own would wait for more.
 struct ByAddress;
 
 impl Distributor<Vec<Parcel>> for ByAddress {
@@ -77,9 +77,9 @@ impl Distributor<Vec<Parcel>> for ByAddress {
     where
         P: Push<Message<T, Vec<Parcel>>>,
     {
-        for parcel in parcels.drain(..) {
-            let pusher = &mut to[parcel.to];
-            Message::push_at(&mut vec![parcel], stamp.clone(), pusher);
+        if let Some(first) = parcels.first() {
+            let pusher = &mut to[first.to];
+            Message::push_at(parcels, stamp.clone(), pusher);
         }
     }
 
@@ -107,6 +107,8 @@ pub(crate) struct Mesh {
     input: RefCell<InputHandle<u64, CapacityContainerBuilder<Vec<Parcel>>>>,
     timely: RefCell<timely::worker::Worker>,
     arrivals: Rc<Arrivals>,
+    /// Parcels for other processes, by worker, while they are sent `together`.
+    gathered: RefCell<Option<BTreeMap<usize, Vec<Parcel>>>>,
     control: Control,
     patience: Duration,
 }
@@ -146,6 +148,7 @@ impl Mesh {
             input,
             timely,
             arrivals,
+            gathered: RefCell::default(),
             control,
             patience,
         }
@@ -174,8 +177,28 @@ impl Mesh {
         let parcel = Parcel { from: self.index, to, channel, body };
         if to == self.index {
             self.arrivals.deliver(parcel);
+        } else if let Some(gathered) = &mut *self.gathered.borrow_mut()
+            && matches!(channel, Channel::Command | Channel::Reply)
+            && !self.local.contains(&to)
+        {
+            gathered.entry(to).or_default().push(parcel);
         } else {
             self.input.borrow_mut().send_batch(&mut vec![parcel]);
+        }
+    }
+
+    /// Commands and replies that `work` sends to a worker in another process leave as one message,
+    /// once it ends or waits. Each message wakes two of the network's threads.
+    pub(super) fn together<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.gathered.replace(Some(BTreeMap::new()));
+        let result = work();
+        self.send_gathered();
+        result
+    }
+
+    fn send_gathered(&self) {
+        for mut parcels in self.gathered.take().into_iter().flat_map(BTreeMap::into_values) {
+            self.input.borrow_mut().send_batch(&mut parcels);
         }
     }
 
@@ -186,29 +209,38 @@ impl Mesh {
     }
 
     pub(super) fn has(&self, channel: Channel) -> bool {
-        self.arrivals.inboxes.borrow().get(&channel).is_some_and(|inbox| !inbox.is_empty())
+        self.waiting(channel) > 0
     }
 
-    /// Waits until every worker has come here, and returns all that was sent to this one for
-    /// `node`, in the order of the senders.
-    pub(crate) fn finish_shuffle<T: DeserializeOwned + 'static>(
-        &self,
-        node: NodeId,
-    ) -> Result<Vec<T>, BoxError> {
+    pub(super) fn waiting(&self, channel: Channel) -> usize {
+        self.arrivals.inboxes.borrow().get(&channel).map_or(0, VecDeque::len)
+    }
+
+    /// Says that this worker has sent all that it has for the shuffle at hand.
+    pub(super) fn end_round(&self) {
         if self.workers > 1 {
-            let round = self.input.borrow().time() + 1;
-            self.input.borrow_mut().advance_to(round);
-            self.wait(|| self.arrivals.frontier.get() >= round)?;
+            let mut input = self.input.borrow_mut();
+            let next = input.time() + 1;
+            input.advance_to(next);
         }
-        let mut parcels: Vec<_> =
-            std::iter::from_fn(|| self.take(Channel::Shuffle(node))).collect();
-        parcels.sort_by_key(|(from, _)| *from);
-        parcels.into_iter().map(|(_, body)| Ok(body.unpack()?)).collect()
+    }
+
+    /// Waits for a parcel, and gives `None` once every worker has ended the round and none is left.
+    pub(super) fn next_of_round(
+        &self,
+        channel: Channel,
+    ) -> Result<Option<(usize, Packed)>, RunError> {
+        if self.workers > 1 {
+            let round = *self.input.borrow().time();
+            self.wait(|| self.has(channel) || self.arrivals.frontier.get() >= round)?;
+        }
+        Ok(self.take(channel))
     }
 
     /// Steps timely until `done`. An alarm or an abort ends the wait with an error.
     pub(super) fn wait(&self, mut done: impl FnMut() -> bool) -> Result<(), RunError> {
         let began = Instant::now();
+        self.send_gathered();
         self.step();
         loop {
             if self.has(Channel::Alarm) {

@@ -1,6 +1,7 @@
 //! One worker: its instance of the plan, and how it obeys commands.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use microbeat_clock::Time;
 use timely::communication::AllocatorBuilder;
@@ -13,6 +14,10 @@ use super::writing::sink_context;
 use super::{Assembly, Context, Restore, Settings};
 use crate::plan::{NodeId, Plan};
 use crate::{Batch, Changes, Origin, RunError};
+
+/// Enough commands to last until more have come over the network.
+const PLENTY: usize = 10;
+const ANSWER_DELAY: Duration = Duration::from_millis(2);
 
 pub(super) struct Worker {
     instances: Instances,
@@ -49,7 +54,7 @@ impl Worker {
                         stop_passed_on = true;
                         self.reply(Reply::StopRequested)?;
                     }
-                    self.obey_next()
+                    self.obey_several()
                 });
             if let Err(error) = step {
                 break error;
@@ -73,6 +78,18 @@ impl Worker {
             }
             _ => cx.settings.control.check(),
         }
+    }
+
+    /// Goes on for a little while if plenty of work is waiting, so that answers leave together.
+    fn obey_several(&mut self) -> Result<(), RunError> {
+        let (cx, began) = (self.cx.clone(), Instant::now());
+        cx.mesh.together(|| {
+            while self.obey_next()?
+                && cx.mesh.waiting(Channel::Command) >= PLENTY
+                && began.elapsed() < ANSWER_DELAY
+            {}
+            Ok(())
+        })
     }
 
     /// Obeys the oldest command that has arrived, and says whether there was one.
