@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use microbeat::prelude::*;
+use tempfile::TempDir;
 
-use crate::rig::{Input, Row, consume, count_job, time};
+use crate::rig::{Input, Row, consume, count_job};
 
 fn each_line(from: impl Read, mut take: impl FnMut(&str) -> u64) -> u64 {
     let (mut from, mut line, mut count) =
@@ -40,71 +41,52 @@ fn served(file: &Path, read: impl FnOnce(u16) -> u64) -> u64 {
     })
 }
 
-pub(crate) fn rows(input: &Input<(Text, u64)>) -> Result<Vec<Row>, BoxError> {
-    let (dir, count) = (tempfile::tempdir()?, input.records.len());
-    let (text, json) = (dir.path().join("text"), dir.path().join("json"));
-    std::fs::write(
-        &text,
-        input
-            .records
-            .iter()
-            .map(|(key, value)| format!("{key} {value},{key} {key}\n"))
-            .collect::<String>(),
-    )?;
-    std::fs::write(
-        &json,
-        input
-            .records
-            .iter()
-            .map(|pair| serde_json::json!(pair).to_string() + "\n")
-            .collect::<String>(),
-    )?;
-    let (open, owned) =
-        (|path: &Path| File::open(path).unwrap(), |line: &str| consume([line.to_owned()]));
+type Pair = (Text, u64);
+
+/// The records of an input as two files.
+pub(crate) struct Corpus {
+    dir: TempDir,
+    text: PathBuf,
+    json: PathBuf,
+    lines: usize,
+}
+
+impl Corpus {
+    pub(crate) fn of(input: &Input<Pair>) -> std::io::Result<Self> {
+        let dir = tempfile::tempdir()?;
+        let write = |name: &str, line: fn(&Pair) -> String| {
+            let path = dir.path().join(name);
+            let mut file = BufWriter::new(File::create(&path)?);
+            input.records.iter().try_for_each(|pair| writeln!(file, "{}", line(pair)))?;
+            file.flush().map(|()| path)
+        };
+        let text = write("text", |(key, value)| format!("{key} {value},{key} {key}"))?;
+        let json = write("json", |pair| serde_json::json!(pair).to_string())?;
+        Ok(Self { dir, text, json, lines: input.records.len() })
+    }
+}
+
+fn open(path: &Path) -> File {
+    File::open(path).unwrap()
+}
+
+fn owned(line: &str) -> u64 {
+    consume([line.to_owned()])
+}
+
+pub(crate) fn sources<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row<'a>> {
+    let Corpus { text, json, lines, .. } = corpus;
     let from_text =
-        |name: &str, pipeline: fn(DStream<Text>) -> DStream<u64>, by_hand: fn(&str) -> u64| {
+        |name, pipeline: fn(DStream<Text>) -> DStream<u64>, by_hand: fn(&str) -> u64| {
             Row::new(
                 name,
-                time(count, || count_job(1, 1, |job| pipeline(job.text_file_stream(&text)))),
-                time(count, || each_line(open(&text), by_hand)),
+                *lines,
+                move || count_job(1, 1, |job| pipeline(job.text_file_stream(text))),
+                move || each_line(open(text), by_hand),
             )
         };
-    let saved = |write: fn(&mut BufWriter<File>, &(Text, u64))| {
-        let path = dir.path().join("by-hand");
-        move |(): &mut (), batch: &[(Text, u64)]| {
-            let mut file = BufWriter::with_capacity(1 << 17, File::create(&path).unwrap());
-            consume(batch.iter().cloned().map(|pair| write(&mut file, &pair)))
-        }
-    };
-    let with = |add_output: fn(&DStream<(Text, u64)>, &Path)| {
-        let prefix = dir.path().join("out/batch");
-        move |pairs| {
-            add_output(&pairs, &prefix);
-            pairs.count()
-        }
-    };
-    let send_all = |send: &dyn Fn((Text, u64))| input.records.iter().cloned().for_each(send);
-    let (through_ours, through_std) = (
-        || {
-            std::thread::scope(|scope| {
-                drain(|ssc| {
-                    let (sender, pairs) = ssc.channel_stream();
-                    scope.spawn(move || send_all(&|pair| sender.send(pair).unwrap()));
-                    pairs.count()
-                })
-            })
-        },
-        || {
-            let (sender, pairs) = std::sync::mpsc::sync_channel(100_000);
-            std::thread::scope(|scope| {
-                scope.spawn(move || send_all(&|pair| sender.send(pair).unwrap()));
-                consume(pairs)
-            })
-        },
-    );
-    let gathered =
-        |(): &mut (), batch: &[(Text, u64)]| std::hint::black_box(batch.to_vec()).len() as u64;
-    Ok(vec![
+    let send_all = |send: &dyn Fn(Pair)| input.records.iter().cloned().for_each(send);
+    vec![
         from_text("text_file_stream", |lines| lines.count(), owned),
         from_text(
             "Text::words",
@@ -118,33 +100,68 @@ pub(crate) fn rows(input: &Input<(Text, u64)>) -> Result<Vec<Row>, BoxError> {
         ),
         Row::new(
             "Format::json",
-            time(count, || {
-                count_job(1, 1, |job| {
-                    job.input(Files::new(&json, Format::<(Text, u64)>::json())).count()
-                })
-            }),
-            time(count, || {
-                each_line(open(&json), |line| consume(serde_json::from_str::<(Text, u64)>(line)))
-            }),
+            *lines,
+            move || {
+                count_job(1, 1, |job| job.input(Files::new(json, Format::<Pair>::json())).count())
+            },
+            || each_line(open(json), |line| consume(serde_json::from_str::<Pair>(line))),
         ),
         Row::new(
             "socket_text_stream",
-            time(count, || {
-                served(&text, |port| drain(|ssc| ssc.socket_text_stream("127.0.0.1", port).count()))
-            }),
-            time(count, || {
-                served(&text, |port| {
+            *lines,
+            || served(text, |port| drain(|ssc| ssc.socket_text_stream("127.0.0.1", port).count())),
+            || {
+                served(text, |port| {
                     each_line(TcpStream::connect(("127.0.0.1", port)).unwrap(), owned)
                 })
-            }),
+            },
         ),
-        Row::new("channel_stream", time(count, through_ours), time(count, through_std)),
-        input.race(
+        Row::new(
+            "channel_stream",
+            *lines,
+            move || {
+                std::thread::scope(|scope| {
+                    drain(|ssc| {
+                        let (sender, pairs) = ssc.channel_stream();
+                        scope.spawn(move || send_all(&|pair| sender.send(pair).unwrap()));
+                        pairs.count()
+                    })
+                })
+            },
+            move || {
+                let (sender, pairs) = std::sync::mpsc::sync_channel(100_000);
+                std::thread::scope(|scope| {
+                    scope.spawn(move || send_all(&|pair| sender.send(pair).unwrap()));
+                    consume(pairs)
+                })
+            },
+        ),
+    ]
+}
+
+pub(crate) fn sinks<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row<'a>> {
+    let saved = |write: fn(&mut BufWriter<File>, &Pair)| {
+        let path = corpus.dir.path().join("by-hand");
+        move |(): &mut (), batch: &[Pair]| {
+            let mut file = BufWriter::with_capacity(1 << 17, File::create(&path).unwrap());
+            consume(batch.iter().cloned().map(|pair| write(&mut file, &pair)))
+        }
+    };
+    let with = |add_output: fn(&DStream<Pair>, &Path)| {
+        let prefix = corpus.dir.path().join("out/batch");
+        move |pairs| {
+            add_output(&pairs, &prefix);
+            pairs.count()
+        }
+    };
+    let gathered = |(): &mut (), batch: &[Pair]| std::hint::black_box(batch.to_vec()).len() as u64;
+    vec![
+        input.row(
             "save_as_text_files",
             with(|pairs, prefix| drop(pairs.save_as_text_files(prefix))),
             saved(|file, (key, value)| writeln!(file, "{key}\t{value}").unwrap()),
         ),
-        input.race(
+        input.row(
             "save_as_json_lines",
             with(|pairs, prefix| drop(pairs.save_as_json_lines(prefix))),
             saved(|file, pair| {
@@ -153,15 +170,15 @@ pub(crate) fn rows(input: &Input<(Text, u64)>) -> Result<Vec<Row>, BoxError> {
                     .unwrap()
             }),
         ),
-        input.race(
+        input.row(
             "foreach_batch",
             with(|pairs, _| drop(pairs.foreach_batch(|_, _| Ok(())))),
             gathered,
         ),
-        input.race(
+        input.row(
             "foreach_partition",
             with(|pairs, _| drop(pairs.foreach_partition(|_, _| Ok(())))),
             gathered,
         ),
-    ])
+    ]
 }

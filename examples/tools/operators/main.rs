@@ -1,5 +1,5 @@
-//! Times every operator, source and sink beside a plain loop on one thread. An argument picks the
-//! tables whose titles contain it.
+//! Times every operator, source and sink beside a plain loop on one thread. Two arguments pick the
+//! tables and the rows whose titles contain them.
 
 #![allow(
     clippy::redundant_iter_cloned,
@@ -7,7 +7,11 @@
     reason = "a loop owns its records, as an operator does"
 )]
 
+mod growth;
 mod io;
+#[expect(dead_code, reason = "only the peak of memory is needed here")]
+#[path = "../bench/measure.rs"]
+mod measure;
 mod rig;
 mod rows;
 
@@ -43,60 +47,86 @@ fn text(n: u64) -> Text {
     format!("user-{n}").into()
 }
 
-fn every_operator<K: rows::BenchKey>(key: fn(u64) -> K) -> Vec<Row> {
-    let input = pairs(MILLION, 10_000, key);
-    rows::keyed(&input).into_iter().chain(rows::others(&input)).collect()
+/// Prints rows, and remembers the share of its loop's speed that each reached.
+struct Report {
+    table: String,
+    row: String,
+    shares: Vec<f64>,
 }
 
-fn main() {
-    type Table<'a> = (&'a str, bool, &'a dyn Fn() -> Vec<Row>);
-    let on = |workers| rows::keyed(&Input { workers, ..pairs(MILLION, 10_000, text) });
-    // Unless a title says otherwise: `Text` keys, 10,000 of them, batches of a million, one worker.
-    let tables: [Table<'_>; 16] = [
-        ("Text", true, &|| every_operator(text)),
-        ("String", true, &|| every_operator(|n| format!("user-{n}"))),
-        ("integer", true, &|| every_operator(|n| n)),
-        ("struct", true, &|| {
-            every_operator(|number| Account { region: number as u16 % 50, number })
-        }),
-        ("input and output", true, &|| io::rows(&pairs(MILLION, 10_000, text)).unwrap()),
-        ("one hot key", true, &|| rows::keyed(&pairs(MILLION, 1, text))),
-        ("100 keys", true, &|| rows::keyed(&pairs(MILLION, 100, text))),
-        ("1 M keys", true, &|| rows::keyed(&pairs(MILLION, MILLION, text))),
-        ("10 M keys, batches of 10 M", true, &|| {
-            rows::keyed(&pairs(10 * MILLION, 10 * MILLION, text))
-        }),
-        ("batches of 10 M", true, &|| rows::keyed(&pairs(10 * MILLION, 10_000, text))),
-        ("long words", true, &|| {
-            rows::keyed(&pairs(MILLION, 10_000, |n| {
-                Text::from(format!("/catalogue/garden/furniture/{n}"))
-            }))
-        }),
-        ("non-Latin", true, &|| {
-            rows::keyed(&pairs(MILLION, 10_000, |n| Text::from(format!("用户{n}"))))
-        }),
-        ("2 workers", false, &|| on(2)),
-        ("8 workers", false, &|| on(8)),
-        ("batches of 10,000", false, &|| rows::keyed(&pairs(10_000, 1000, text))),
-        ("batches of 10", false, &|| vec![rows::reduce(&pairs(10, 10, text))]),
-    ];
-    let (wanted, mut large) = (std::env::args().nth(1).unwrap_or_default(), Vec::new());
-    for (title, is_large, table) in tables.into_iter().filter(|(title, ..)| title.contains(&wanted))
-    {
-        for Row { name, ours, by_hand } in table() {
+impl Report {
+    fn table<T>(
+        &mut self,
+        title: &str,
+        input: impl FnOnce() -> T,
+        rows: impl FnOnce(&T) -> Vec<Row<'_>>,
+    ) {
+        if !title.contains(&self.table) {
+            return;
+        }
+        for row in rows(&input()).iter().filter(|row| row.name.contains(&self.row)) {
+            let [ours, by_hand] = row.race();
+            let share = 100.0 * by_hand / ours;
             println!(
-                "| `{name}`, {title}, ns a record | {ours:.1} | A plain loop | {by_hand:.1} | {:.0}% of its speed | | |",
-                100.0 * by_hand / ours
+                "| `{}`, {title}, ns a record | {ours:.1} | A plain loop | {by_hand:.1} | {share:.0}% of its speed | | |",
+                row.name
             );
-            large.extend(is_large.then_some(100.0 * by_hand / ours));
+            self.shares.push(share);
         }
     }
-    large.sort_by(f64::total_cmp);
-    if let Some(median) = large.get(large.len() / 2) {
+}
+
+fn with_files(input: Input<(Text, u64)>) -> (Input<(Text, u64)>, io::Corpus) {
+    let corpus = io::Corpus::of(&input).expect("a temporary directory can be written");
+    (input, corpus)
+}
+
+fn main() -> Result<(), BoxError> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    if let [flag, row, way, records] = &args[..]
+        && flag == growth::ALONE
+    {
+        return growth::run_alone(row.parse()?, way.parse()?, records.parse()?);
+    }
+    let wanted = |index: usize| args.get(index).cloned().unwrap_or_default();
+    let mut report = Report { table: wanted(0), row: wanted(1), shares: Vec::new() };
+    // Unless a title says otherwise: `Text` keys, 10,000 of them, batches of a million, one worker.
+    let usual = || pairs(MILLION, 10_000, text);
+    let account = |number| Account { region: number as u16 % 50, number };
+    report.table("Text", usual, rows::all);
+    report.table("String", || pairs(MILLION, 10_000, |n| format!("user-{n}")), rows::all);
+    report.table("integer", || pairs(MILLION, 10_000, |n| n), rows::all);
+    report.table("struct", || pairs(MILLION, 10_000, account), rows::all);
+    report.table("input", || with_files(usual()), |(input, files)| io::sources(input, files));
+    report.table("output", || with_files(usual()), |(input, files)| io::sinks(input, files));
+    let (path, chinese): (fn(u64) -> Text, fn(u64) -> Text) =
+        (|n| format!("/catalogue/garden/furniture/{n}").into(), |n| format!("用户{n}").into());
+    for (title, records, keys, key) in [
+        ("one hot key", MILLION, 1, text as fn(u64) -> Text),
+        ("100 keys", MILLION, 100, text),
+        ("1 M keys", MILLION, MILLION, text),
+        ("10 M keys, batches of 10 M", 10 * MILLION, 10 * MILLION, text),
+        ("batches of 10 M", 10 * MILLION, 10_000, text),
+        ("long words", MILLION, 10_000, path),
+        ("non-Latin", MILLION, 10_000, chinese),
+    ] {
+        report.table(title, || pairs(records, keys, key), rows::keyed);
+    }
+    let large = std::mem::take(&mut report.shares);
+    report.table("2 workers", || Input { workers: 2, ..usual() }, rows::keyed);
+    report.table("8 workers", || Input { workers: 8, ..usual() }, rows::keyed);
+    report.table("batches of 10,000", || pairs(10_000, 1000, text), rows::keyed);
+    report.table("batches of 10", || pairs(10, 10, text), |input| vec![rows::reduce(input)]);
+    if let rows @ 1.. = large.len() {
+        let median = rig::median(large);
         println!(
-            "| The median of the {} rows on large batches and one worker | | | | {median:.0}% | ≥ 60% | {} |",
-            large.len(),
-            if *median >= 60.0 { "met" } else { "**missed**" }
+            "| The median of the {rows} rows on large batches and one worker | | | | {median:.0}% | ≥ 60% | {} |",
+            verdict(median >= 60.0)
         );
     }
+    if "growth".contains(&report.table) { growth::report(&report.row) } else { Ok(()) }
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
 }

@@ -11,7 +11,7 @@ use microbeat::testing::TestJob;
 use microbeat::{Backlog, Data, Demand, Emitter, Recovery, Source, SplitReader, Supply};
 
 const SPLIT: usize = 8192;
-const RUNS: usize = 3;
+pub(crate) const RUNS: usize = 5;
 
 /// `batches` batches of the same records.
 #[derive(Clone)]
@@ -68,30 +68,47 @@ pub(crate) fn consume<T>(records: impl IntoIterator<Item = T>) -> u64 {
     })
 }
 
-/// The median of a few runs, in nanoseconds a record, and what they counted.
-pub(crate) fn time(records: usize, mut run: impl FnMut() -> u64) -> (f64, u64) {
-    let mut runs = [(); RUNS].map(|()| {
-        let began = Instant::now();
-        let count = run();
-        (began.elapsed().as_secs_f64() * 1e9 / records as f64, count)
-    });
-    runs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    runs[RUNS / 2]
+/// Does the work once, and returns how many records came of it.
+type Work<'a> = Box<dyn Fn() -> u64 + 'a>;
+
+/// The same work in two ways.
+pub(crate) struct Row<'a> {
+    pub(crate) name: &'static str,
+    /// How many records go in.
+    pub(crate) records: usize,
+    /// The pipeline, then the loop.
+    pub(crate) ways: [Work<'a>; 2],
 }
 
-pub(crate) struct Row {
-    pub(crate) name: String,
-    pub(crate) ours: f64,
-    pub(crate) by_hand: f64,
-}
-
-impl Row {
-    /// Both must count the same.
-    pub(crate) fn new(name: impl Into<String>, ours: (f64, u64), by_hand: (f64, u64)) -> Self {
-        let name = name.into();
-        assert_eq!(ours.1, by_hand.1, "{name} gives another number of records than its loop");
-        Self { name, ours: ours.0, by_hand: by_hand.0 }
+impl<'a> Row<'a> {
+    pub(crate) fn new(
+        name: &'static str,
+        records: usize,
+        ours: impl Fn() -> u64 + 'a,
+        by_hand: impl Fn() -> u64 + 'a,
+    ) -> Self {
+        Self { name, records, ways: [Box::new(ours), Box::new(by_hand)] }
     }
+
+    /// One run of one way: nanoseconds a record, and what it counted.
+    pub(crate) fn run(&self, way: usize) -> (f64, u64) {
+        let began = Instant::now();
+        let count = self.ways[way]();
+        (began.elapsed().as_secs_f64() * 1e9 / self.records as f64, count)
+    }
+
+    /// The median time of each way. They take turns, so that a noisy spell strikes both.
+    pub(crate) fn race(&self) -> [f64; 2] {
+        let runs = [(); RUNS].map(|()| [self.run(0), self.run(1)]);
+        let [(_, ours), (_, by_hand)] = runs[0];
+        assert_eq!(ours, by_hand, "{} gives another number of records than its loop", self.name);
+        [0, 1].map(|way| median(runs.map(|run| run[way].0).into()))
+    }
+}
+
+pub(crate) fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// Runs a job for some ticks, and returns the number of records in the stream that it builds.
@@ -117,23 +134,21 @@ pub(crate) fn count_job(
 
 impl<T: Data + Sync> Input<T> {
     /// `by_hand` runs on one thread, once for each batch, with a state that lasts for one run.
-    pub(crate) fn race<S: Default>(
-        &self,
-        name: &str,
-        pipeline: impl Fn(DStream<T>) -> DStream<u64>,
-        by_hand: impl Fn(&mut S, &[T]) -> u64,
-    ) -> Row {
-        let (records, source) = (self.records.len() * self.batches, || Repeat {
-            records: self.records.clone(),
-            next: 0,
-        });
-        let ours = time(records, || {
-            count_job(self.workers, self.batches, |job| pipeline(job.input(source())))
-        });
-        let by_hand = time(records, || {
-            let mut state = S::default();
-            (0..self.batches).map(|_| by_hand(&mut state, black_box(&self.records))).sum()
-        });
-        Row::new(name, ours, by_hand)
+    pub(crate) fn row<'a, S: Default>(
+        &'a self,
+        name: &'static str,
+        pipeline: impl Fn(DStream<T>) -> DStream<u64> + 'a,
+        by_hand: impl Fn(&mut S, &[T]) -> u64 + 'a,
+    ) -> Row<'a> {
+        let source = || Repeat { records: self.records.clone(), next: 0 };
+        Row::new(
+            name,
+            self.records.len() * self.batches,
+            move || count_job(self.workers, self.batches, |job| pipeline(job.input(source()))),
+            move || {
+                let mut state = S::default();
+                (0..self.batches).map(|_| by_hand(&mut state, black_box(&self.records))).sum()
+            },
+        )
     }
 }

@@ -30,8 +30,8 @@ fn sum_into<K: BenchKey>(sums: &mut HashMap<K, u64>, pairs: impl Iterator<Item =
     pairs.for_each(|(key, value)| *sums.entry(key).or_default() += value);
 }
 
-pub(crate) fn reduce<K: BenchKey>(input: &Pairs<K>) -> Row {
-    input.race(
+pub(crate) fn reduce<K: BenchKey>(input: &Pairs<K>) -> Row<'_> {
+    input.row(
         "reduce_by_key",
         |pairs| pairs.reduce_by_key(|a, b| a + b).count(),
         |Kept(sums), batch| {
@@ -42,14 +42,14 @@ pub(crate) fn reduce<K: BenchKey>(input: &Pairs<K>) -> Row {
 }
 
 /// The operators whose cost depends most on the keys.
-pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
+pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
     let total = |key: &K, value: Option<u64>, total: &mut State<u64>| {
         *total.get_or_default() += value?;
         Some((key.clone(), *total.get()?))
     };
     vec![
         reduce(input),
-        input.race(
+        input.row(
             "group_by_key",
             |pairs| pairs.group_by_key().count(),
             |Kept::<K, Vec<u64>>(groups), batch| {
@@ -60,7 +60,7 @@ pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 consume(groups.drain())
             },
         ),
-        input.race(
+        input.row(
             "join",
             |pairs| pairs.join(&pairs.reduce_by_key(|a, b| a + b)).count(),
             |Kept(sums), batch| {
@@ -74,9 +74,9 @@ pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 )
             },
         ),
-        input.race(
+        input.row(
             "map_with_state",
-            |pairs| pairs.map_with_state(total).count(),
+            move |pairs| pairs.map_with_state(total).count(),
             |Kept::<K, u64>(totals), batch| {
                 consume(batch.iter().cloned().map(|(key, value)| {
                     (
@@ -86,7 +86,7 @@ pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 }))
             },
         ),
-        input.race(
+        input.row(
             "reduce_by_key_and_window",
             |pairs| {
                 pairs.reduce_by_key_and_window(|a, b| a + b, SECOND * WINDOW as u32, SECOND).count()
@@ -105,8 +105,11 @@ pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
     ]
 }
 
-/// The rest.
-pub(crate) fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
+pub(crate) fn all<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
+    keyed(input).into_iter().chain(others(input)).collect()
+}
+
+fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
     let (twice, is_kept) =
         (|(key, value): (K, u64)| (key, value * 2), |pair: &(K, u64)| !pair.1.is_multiple_of(3));
     let rows: HashMap<K, u64> = input.records.iter().step_by(2).cloned().collect();
@@ -114,22 +117,22 @@ pub(crate) fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
         consume(batch.to_vec())
     });
     vec![
-        input.race(
+        input.row(
             "map",
-            |pairs| pairs.map(twice).count(),
-            |(), batch| consume(batch.iter().cloned().map(twice)),
+            move |pairs| pairs.map(twice).count(),
+            move |(), batch| consume(batch.iter().cloned().map(twice)),
         ),
-        input.race(
+        input.row(
             "filter",
-            |pairs| pairs.filter(is_kept).count(),
-            |(), batch| consume(batch.iter().cloned().filter(is_kept)),
+            move |pairs| pairs.filter(is_kept).count(),
+            move |(), batch| consume(batch.iter().cloned().filter(is_kept)),
         ),
-        input.race(
+        input.row(
             "flat_map",
             |pairs| pairs.flat_map(|pair| [pair.clone(), pair]).count(),
             |(), batch| consume(batch.iter().cloned().flat_map(|pair| [pair.clone(), pair])),
         ),
-        input.race(
+        input.row(
             "try_map",
             |pairs| pairs.try_map(|pair| Ok(u32::try_from(pair.1)?)).count(),
             |(), batch| {
@@ -138,29 +141,29 @@ pub(crate) fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 )
             },
         ),
-        input.race(
+        input.row(
             "union",
             |pairs| pairs.union(&pairs).count(),
             |(), batch| consume(batch.iter().chain(batch).cloned()),
         ),
-        input.race(
+        input.row(
             "reduce",
             |pairs| pairs.reduce(Ord::max).count(),
             |(), batch| consume(batch.iter().cloned().max()),
         ),
-        input.race(
+        input.row(
             "lookup",
-            |pairs| pairs.lookup(&table).count(),
-            |(), batch| {
+            move |pairs| pairs.lookup(&table).count(),
+            move |(), batch| {
                 consume(
                     batch.iter().cloned().map(|(key, value)| (rows.get(&key).copied(), key, value)),
                 )
             },
         ),
-        input.race("map_partitions", |pairs| pairs.map_partitions(|share| share).count(), all),
-        input.race("repartition", |pairs| pairs.repartition(2).count(), all),
-        input.race("transform", |pairs| pairs.transform(|_, batch| batch).count(), all),
-        input.race(
+        input.row("map_partitions", |pairs| pairs.map_partitions(|share| share).count(), all),
+        input.row("repartition", |pairs| pairs.repartition(2).count(), all),
+        input.row("transform", |pairs| pairs.transform(|_, batch| batch).count(), all),
+        input.row(
             "distinct",
             |pairs| pairs.map(|(key, _)| key).distinct().count(),
             |seen: &mut HashSet<K>, batch| {
@@ -168,7 +171,7 @@ pub(crate) fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 consume(seen.drain())
             },
         ),
-        input.race(
+        input.row(
             "top_k",
             |pairs| pairs.top_k(10, |pair| pair.1).count(),
             |(), batch| {
@@ -186,7 +189,7 @@ pub(crate) fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 consume(best)
             },
         ),
-        input.race(
+        input.row(
             "cogroup",
             |pairs| pairs.cogroup(&pairs).count(),
             |Kept::<K, [Vec<u64>; 2]>(groups), batch| {
@@ -199,7 +202,7 @@ pub(crate) fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 consume(groups.drain())
             },
         ),
-        input.race(
+        input.row(
             "window",
             |pairs| pairs.window(SECOND * WINDOW as u32, SECOND).count(),
             |kept: &mut VecDeque<Vec<(K, u64)>>, batch| {
@@ -208,7 +211,7 @@ pub(crate) fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row> {
                 consume(kept.iter().flatten().cloned())
             },
         ),
-        input.race(
+        input.row(
             "update_state_by_key",
             |pairs| {
                 pairs
