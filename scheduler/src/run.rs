@@ -18,6 +18,8 @@ use crate::{
 /// Input from receivers is written ahead once it is this old, or this large.
 const LOG_DELAY: Duration = Duration::from_millis(200);
 const LOG_SIZE: usize = 16 << 20;
+/// How long to wait for a tick that is due before looking at the clock again.
+const TIMER_LAG: Duration = Duration::from_millis(1);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
 type Outcome<T = ()> = Result<T, SchedulerError>;
@@ -66,8 +68,9 @@ struct Run<'a, G> {
     /// When the open batch opened, and whether it has been read into since.
     opened: Instant,
     has_read: bool,
-    /// How long the last batch took, if it was given no time to read.
+    /// How long the last batch took, if it was given no input because another tick was due.
     hurried: Option<Duration>,
+    next_tick: Time,
     unlogged_since: Option<Instant>,
     reported: Instant,
 }
@@ -123,6 +126,7 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             opened: Instant::now(),
             has_read: false,
             hurried: None,
+            next_tick: now + interval,
             unlogged_since: None,
             reported: Instant::now(),
         };
@@ -158,8 +162,12 @@ impl<'a, G: BatchGraph> Run<'a, G> {
                 return self.stop_gracefully();
             }
             if let Some(tick) = self.generator.next_tick()? {
-                self.last_call(tick)?;
-                self.catch_up(tick, tick, Input::Read)?;
+                let input = self.last_call(tick)?;
+                self.catch_up(tick, tick, input)?;
+                continue;
+            } else if self.options.clock.now() >= self.next_tick {
+                // The timer is about to post it, and to read now would make a late job later still.
+                self.graph.park(TIMER_LAG);
                 continue;
             }
             match self.read(Look::Quick)? {
@@ -197,20 +205,21 @@ impl<'a, G: BatchGraph> Run<'a, G> {
     }
 
     /// Gives the open batch the input that it is owed before `tick` seals it.
-    fn last_call(&mut self, tick: Time) -> Outcome {
+    fn last_call(&mut self, tick: Time) -> Outcome<Input> {
         let Options { interval, ref clock, .. } = *self.options;
+        self.next_tick = tick + interval;
         if !clock.is_realtime() {
-            return self.read_all().map(drop);
+            return self.read_all().map(|_| Input::Read);
         }
-        // With more ticks waiting, hurrying is the way to catch up, unless that was just as slow.
+        // With more ticks waiting, empty batches are the way to catch up, unless they are slow too.
         let hurry =
-            clock.now() >= tick + interval && self.hurried.is_none_or(|took| took < interval / 4);
-        let owed = if hurry { Duration::ZERO } else { interval / 4 };
+            clock.now() >= self.next_tick && self.hurried.is_none_or(|took| took < interval / 4);
         self.hurried = hurry.then_some(Duration::ZERO);
-        while (!self.has_read || self.opened.elapsed() < owed)
+        while !hurry
+            && (!self.has_read || self.opened.elapsed() < interval / 4)
             && self.read(Look::Quick)? == Progress::Working
         {}
-        Ok(())
+        Ok(if self.has_read { Input::Read } else { Input::None })
     }
 
     fn read_all(&mut self) -> Outcome<Progress> {
@@ -274,7 +283,7 @@ impl<'a, G: BatchGraph> Run<'a, G> {
 
     fn run_batch(&mut self, batch: Batch, due: Time, input: Input) -> Outcome {
         self.check_stop()?;
-        let (time, began) = (batch.time, Instant::now());
+        let time = batch.time;
         let mut info = BatchInfo {
             time,
             submission_time: due,
@@ -339,8 +348,9 @@ impl<'a, G: BatchGraph> Run<'a, G> {
         info.processing_time = self.options.clock.now().since(started);
         self.pass_on_notices()?;
         self.bus.post(Event::BatchCompleted(info))?;
+        // Listeners count, since they too can make every batch late.
+        self.hurried = self.hurried.map(|_| self.options.clock.now().since(started));
         (self.opened, self.has_read) = (Instant::now(), false);
-        self.hurried = self.hurried.map(|_| began.elapsed());
         Ok(())
     }
 

@@ -132,6 +132,30 @@ fn an_output_that_is_always_late_does_not_starve_the_input() {
 }
 
 #[test]
+fn a_job_that_input_makes_late_catches_up_before_it_takes_more() {
+    let (dir, clock) = (two_megabytes(), ManualClock::default());
+    let conf = conf(1).memory_budget(100_000).clock(Hurried(clock.clone()));
+    let ssc = StreamingContext::new(conf, SECOND).unwrap();
+    let (events, slow) = (events(&ssc), clock.clone());
+    ssc.text_file_stream(dir.path()).foreach_batch(move |_, lines| {
+        slow.advance(if lines.is_empty() { Duration::ZERO } else { 3 * SECOND });
+        Ok(())
+    });
+    ssc.start().unwrap();
+    clock.advance(SECOND);
+    let mut left = 20_000;
+    while left > 0 {
+        let Event::BatchCompleted(batch) = events.recv().unwrap() else { continue };
+        assert!(batch.total_delay() <= 3 * SECOND, "{batch:?}");
+        left -= batch.records;
+        if clock.now() == batch.time {
+            clock.advance(SECOND);
+        }
+    }
+    ssc.stop_now().unwrap();
+}
+
+#[test]
 fn the_keys_of_an_aggregation_count_with_what_they_own() {
     let (dir, job) = (
         tempfile::tempdir().unwrap(),
