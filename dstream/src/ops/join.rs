@@ -1,6 +1,5 @@
 //! Grouping and joining within a batch, behind a shuffle that keeps the order of the input.
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -42,12 +41,7 @@ impl<K: Key, V, G: Data + Default, F: Fn(V, &mut G) + 'static> Operator<(K, V)> 
         chunk: &mut Vec<(K, V)>,
         _: &mut Port<(K, G)>,
     ) -> Flow {
-        let add = |mut group, value| {
-            (self.add)(value, &mut group);
-            group
-        };
-        self.groups.fold(&cx.router, chunk, |first| add(G::default(), first), add);
-        Ok(())
+        self.groups.gather(&cx.router, chunk, &self.add)
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<(K, G)>) -> Flow {
@@ -58,7 +52,7 @@ impl<K: Key, V, G: Data + Default, F: Fn(V, &mut G) + 'static> Operator<(K, V)> 
 /// A hash join. All of the right side arrives first, so the left side only passes through.
 struct Join<K, W, F> {
     /// Each key's values, and whether any was matched.
-    right: HashMap<K, (SmallVec<[W; 1]>, bool)>,
+    right: Table<K, (SmallVec<[W; 1]>, bool)>,
     pair: F,
 }
 
@@ -70,45 +64,53 @@ where
 
     fn push(
         &mut self,
-        _: &Context,
+        cx: &Context,
         origin: &Origin,
         chunk: &mut Vec<(K, Side<V, W>)>,
         out: &mut Port<(K, P)>,
     ) -> Flow {
-        let mut give = |key, left, right| {
-            (self.pair)(left, right).map_or(Ok(()), |pair| out.give(origin, (key, pair)))
-        };
-        for (key, side) in chunk.drain(..) {
-            let left = match side {
-                Side::Left(left) => left,
-                Side::Right(right) => {
-                    self.right.entry(key).or_default().0.push(right);
-                    continue;
+        self.right.visit(
+            &cx.router,
+            chunk,
+            #[inline(always)]
+            |entry, key, side| {
+                let found = entry.and_then(Option::as_mut).map(|(_, found)| found);
+                match (side, found) {
+                    (Side::Right(right), None) => return Ok(Some((key, ([right].into(), false)))),
+                    (Side::Right(right), Some((values, _))) => values.push(right),
+                    (Side::Left(left), found) => {
+                        let matches = found.and_then(|(values, matched)| {
+                            *matched = true;
+                            values.split_last()
+                        });
+                        for right in matches.map_or(&[][..], |(_, others)| others) {
+                            if let Some(pair) = (self.pair)(Some(left.clone()), Some(right.clone()))
+                            {
+                                out.give(origin, (key.clone(), pair))?;
+                            }
+                        }
+                        if let Some(pair) =
+                            (self.pair)(Some(left), matches.map(|(last, _)| last.clone()))
+                        {
+                            out.give(origin, (key, pair))?;
+                        }
+                    }
                 }
-            };
-            let matches = self.right.get_mut(&key).and_then(|(values, matched)| {
-                *matched = true;
-                values.split_last()
-            });
-            for right in matches.map_or(&[][..], |(_, others)| others) {
-                give(key.clone(), Some(left.clone()), Some(right.clone()))?;
-            }
-            give(key, Some(left), matches.map(|(last, _)| last.clone()))?;
-        }
+                Ok(None)
+            },
+        )?;
         out.flush(origin)
     }
 
     fn close(&mut self, _: &Context, out: &mut Port<(K, P)>) -> Flow {
-        let (keys, pair) = (self.right.len(), &self.pair);
+        let pair = &self.pair;
         let unmatched =
             self.right.drain().filter(|(_, (_, matched))| !matched).map(|(key, (values, _))| {
                 values
                     .into_iter()
                     .filter_map(move |right| Some((key.clone(), pair(None, Some(right))?)))
             });
-        out.give_nested(&Origin::new(u64::MAX), unmatched)?;
-        self.right.shrink_to(4 * keys);
-        Ok(())
+        out.give_nested(&Origin::new(u64::MAX), unmatched)
     }
 }
 
@@ -207,7 +209,7 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         pair: impl Fn(Option<V>, Option<W>) -> Option<P> + Copy + Send + 'static,
     ) -> DStream<(K, P)> {
         let join =
-            move |_: &mut crate::runtime::Assembly<'_>| Join { right: HashMap::default(), pair };
+            move |_: &mut crate::runtime::Assembly<'_>| Join { right: Table::default(), pair };
         self.beside(other)
             .by_key()
             .unary(Spec::new(kind), join)

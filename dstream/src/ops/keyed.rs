@@ -54,7 +54,7 @@ struct Unsaved<K> {
 
 impl<K: Key> Books<K> {
     /// Notes a change to an entry that stays.
-    #[inline]
+    #[inline(always)]
     fn note<S>(&mut self, entry: &mut Entry<K, S>) {
         if let Some(unsaved) = &mut self.unsaved
             && !std::mem::replace(&mut entry.is_unsaved, true)
@@ -65,21 +65,32 @@ impl<K: Key> Books<K> {
         self.arm(entry);
     }
 
-    #[inline]
+    #[inline(always)]
     fn arm<S>(&mut self, entry: &mut Entry<K, S>) {
         if let Some(grain) = self.grain
             && entry.cell.stamp < entry.alarm
         {
-            entry.alarm = entry.cell.stamp.floor(grain, Time::EPOCH);
-            self.alarms.entry(entry.alarm).or_default().push(entry.key.clone());
+            self.set_alarm(entry, grain);
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn set_alarm<S>(&mut self, entry: &mut Entry<K, S>, grain: Duration) {
+        entry.alarm = entry.cell.stamp.floor(grain, Time::EPOCH);
+        self.alarms.entry(entry.alarm).or_default().push(entry.key.clone());
+    }
+
+    #[inline(always)]
     fn settle<S>(&mut self, mut found: OccupiedEntry<'_, Entry<K, S>>) {
         if found.get().cell.value.is_some() {
-            return self.note(found.get_mut());
+            self.note(found.get_mut())
+        } else {
+            self.remove(found)
         }
+    }
+
+    #[inline(never)]
+    fn remove<S>(&mut self, found: OccupiedEntry<'_, Entry<K, S>>) {
         let (entry, _) = found.remove();
         if let Some(unsaved) = &mut self.unsaved {
             unsaved.removed.push(entry.key);
@@ -95,22 +106,26 @@ impl<K: Key, S: Storable> Keyed<K, S> {
         Self { router: cx.router.clone(), entries: HashTable::new(), books }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn update<R>(&mut self, key: K, change: impl FnOnce(&K, &mut Cell<S>) -> R) -> R {
-        let hash = self.router.hash(&key);
-        if let Ok(mut found) = self.entries.find_entry(hash, |entry| entry.key == key) {
-            let result = change(&key, &mut found.get_mut().cell);
-            self.books.settle(found);
-            return result;
-        }
-        let mut cell = Cell { value: None, stamp: Time::MAX };
-        let result = change(&key, &mut cell);
-        if cell.value.is_some() {
-            let mut entry = Entry { key, cell, alarm: Time::MAX, is_unsaved: false };
-            self.books.note(&mut entry);
-            self.entries.insert_unique(hash, entry, |entry| self.router.hash(&entry.key));
+        let (hash, mut new) = (self.router.hash(&key), Cell { value: None, stamp: Time::MAX });
+        let mut found = self.entries.find_entry(hash, |entry| entry.key == key).ok();
+        // One call for both cases, so that `change` is inlined.
+        let result =
+            change(&key, found.as_mut().map_or(&mut new, |found| &mut found.get_mut().cell));
+        match found {
+            Some(found) => self.books.settle(found),
+            None if new.value.is_some() => self.insert(hash, key, new),
+            None => {}
         }
         result
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, hash: u64, key: K, cell: Cell<S>) {
+        let mut entry = Entry { key, cell, alarm: Time::MAX, is_unsaved: false };
+        self.books.note(&mut entry);
+        self.entries.insert_unique(hash, entry, |entry| self.router.hash(&entry.key));
     }
 
     /// Calls `change` for each key that is stamped before `limit`.

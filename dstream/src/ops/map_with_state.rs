@@ -99,19 +99,20 @@ where
         out: &mut Port<U>,
     ) -> Flow {
         let time = cx.time();
-        out.give_few(
-            origin,
-            chunk.drain(..).filter_map(|(key, value)| {
-                self.state.update(key, |key, cell| {
-                    cell.stamp = time;
-                    (self.f)(
-                        key,
-                        Some(value),
-                        &mut State { value: &mut cell.value, time, timing_out: false },
-                    )
-                })
-            }),
-        )
+        for (key, value) in chunk.drain(..) {
+            let mapped = self.state.update(key, |key, cell| {
+                cell.stamp = time;
+                (self.f)(
+                    key,
+                    Some(value),
+                    &mut State { value: &mut cell.value, time, timing_out: false },
+                )
+            });
+            if let Some(record) = mapped {
+                out.give(origin, record)?;
+            }
+        }
+        out.flush(origin)
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<U>) -> Flow {

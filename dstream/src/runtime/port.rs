@@ -29,7 +29,7 @@ impl<T: Data> Port<T> {
         !self.consumers.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn give(&mut self, origin: &Origin, record: T) -> Flow {
         self.chunk.push(record);
         if self.chunk.len() >= CHUNK { self.flush(origin) } else { Ok(()) }

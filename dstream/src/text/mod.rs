@@ -146,9 +146,10 @@ impl Hash for Text {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match self.0.inline() {
             Some(whole) => hasher.write_u128(whole),
+            // As `str` does it, but spelt out so that it is inlined and the hasher stays in registers.
             None => {
-                std::hint::cold_path();
-                self.as_str().hash(hasher);
+                hasher.write(self.as_bytes());
+                hasher.write_u8(0xff);
             }
         }
     }

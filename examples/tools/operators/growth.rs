@@ -5,16 +5,19 @@ use std::process::Command;
 
 use microbeat::prelude::*;
 
-use crate::rig::{Input, RUNS, Row, median};
+use crate::measure::peak_mb;
+use crate::rig::{Input, Row, median};
 use crate::{MILLION, io, pairs, rows, text, verdict, with_files};
 
 /// The first argument of such a process.
 pub(crate) const ALONE: &str = "--alone";
+const RUNS: usize = 3;
 /// Two growths that differ by less than this cannot be told apart on a noisy machine.
 const NOISE: f64 = 1.25;
 
 fn with_row<R>(row: usize, records: usize, then: impl FnOnce(Option<&Row<'_>>) -> R) -> R {
-    let input = Input { batches: 4, ..pairs(records, 10_000, text) };
+    let keys = Vec::from_iter((0..10_000).map(text));
+    let input = Input { batches: 4, ..pairs(records, keys.len(), |n| keys[n as usize].clone()) };
     let operators = rows::all(&input);
     // Files take seconds to write, so only the rows that need them wait for that.
     let Some(row) = row.checked_sub(operators.len()) else { return then(operators.get(row)) };
@@ -23,11 +26,12 @@ fn with_row<R>(row: usize, records: usize, then: impl FnOnce(Option<&Row<'_>>) -
     then(connectors.nth(row).as_ref())
 }
 
-/// Prints the time a record, and the process's peak memory, which includes the batch itself.
+/// Prints the time a record, and the most memory that the run added, the batch itself included.
 pub(crate) fn run_alone(row: usize, way: usize, records: usize) -> Result<(), BoxError> {
+    let before = peak_mb();
     let (nanoseconds, _) =
         with_row(row, records, |row| Some(row?.run(way))).ok_or("no such row")?;
-    println!("{nanoseconds} {}", crate::measure::peak_mb());
+    println!("{nanoseconds} {}", peak_mb() - before);
     Ok(())
 }
 
@@ -41,17 +45,18 @@ fn measure(row: usize, way: usize, records: usize) -> Result<[f64; 2], BoxError>
 pub(crate) fn report(wanted: &str) -> Result<(), BoxError> {
     let names = (0..).map_while(|row| with_row(row, 1, |row| Some(row?.name)));
     for (row, name) in names.enumerate().filter(|(_, name)| name.contains(wanted)) {
-        let mut growths: [[Vec<f64>; 2]; 2] = Default::default();
-        for way in [0, 1].repeat(RUNS) {
-            let (small, large) = (measure(row, way, MILLION)?, measure(row, way, 10 * MILLION)?);
-            (0..2).for_each(|figure| growths[figure][way].push(large[figure] / small[figure]));
+        // By figure, by way and by size.
+        let mut runs: [[[Vec<f64>; 2]; 2]; 2] = Default::default();
+        for (way, size) in [(0, 0), (0, 1), (1, 0), (1, 1)].repeat(RUNS) {
+            let figures = measure(row, way, [MILLION, 10 * MILLION][size])?;
+            runs.iter_mut().zip(figures).for_each(|(runs, figure)| runs[way][size].push(figure));
         }
-        for (figure, growths) in ["time a record", "memory"].into_iter().zip(growths) {
-            let [ours, by_hand] = growths.map(median);
+        for (unit, runs) in ["ns a record", "MB"].into_iter().zip(runs) {
+            let [[ours, ours_large], [theirs, theirs_large]] = runs.map(|way| way.map(median));
+            let excess = (ours_large / ours) / (theirs_large / theirs);
             println!(
-                "| `{name}` at ten times the size, growth of {figure} | {ours:.2} | A plain loop | {by_hand:.2} | {:.2}× | ≤ {NOISE} | {} |",
-                ours / by_hand,
-                verdict(ours / by_hand <= NOISE)
+                "| `{name}` at one and ten times the size, {unit} | {ours:.1}, {ours_large:.1} | A plain loop | {theirs:.1}, {theirs_large:.1} | {excess:.2}× its growth | ≤ {NOISE} | {} |",
+                verdict(excess <= NOISE)
             );
         }
     }

@@ -99,8 +99,7 @@ fn main() -> Result<(), BoxError> {
     report.table("struct", || pairs(MILLION, 10_000, account), rows::all);
     report.table("input", || with_files(usual()), |(input, files)| io::sources(input, files));
     report.table("output", || with_files(usual()), |(input, files)| io::sinks(input, files));
-    let (path, chinese): (fn(u64) -> Text, fn(u64) -> Text) =
-        (|n| format!("/catalogue/garden/furniture/{n}").into(), |n| format!("用户{n}").into());
+    let path = |n| format!("/catalogue/garden/furniture/{n}").into();
     for (title, records, keys, key) in [
         ("one hot key", MILLION, 1, text as fn(u64) -> Text),
         ("100 keys", MILLION, 100, text),
@@ -108,7 +107,7 @@ fn main() -> Result<(), BoxError> {
         ("10 M keys, batches of 10 M", 10 * MILLION, 10 * MILLION, text),
         ("batches of 10 M", 10 * MILLION, 10_000, text),
         ("long words", MILLION, 10_000, path),
-        ("non-Latin", MILLION, 10_000, chinese),
+        ("non-Latin", MILLION, 10_000, |n| format!("用户{n}").into()),
     ] {
         report.table(title, || pairs(records, keys, key), rows::keyed);
     }

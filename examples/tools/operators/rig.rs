@@ -11,7 +11,7 @@ use microbeat::testing::TestJob;
 use microbeat::{Backlog, Data, Demand, Emitter, Recovery, Source, SplitReader, Supply};
 
 const SPLIT: usize = 8192;
-pub(crate) const RUNS: usize = 5;
+const RUNS: usize = 5;
 
 /// `batches` batches of the same records.
 #[derive(Clone)]

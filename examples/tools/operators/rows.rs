@@ -112,7 +112,9 @@ pub(crate) fn all<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
 fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
     let (twice, is_kept) =
         (|(key, value): (K, u64)| (key, value * 2), |pair: &(K, u64)| !pair.1.is_multiple_of(3));
-    let rows: HashMap<K, u64> = input.records.iter().step_by(2).cloned().collect();
+    let mut rows = HashMap::default();
+    // One by one, since `collect` would make room for every record and so slow the loop.
+    input.records.iter().step_by(2).cloned().for_each(|(key, value)| _ = rows.insert(key, value));
     let (table, all) = (LookupTable::fixed(rows.clone()), |(): &mut (), batch: &[(K, u64)]| {
         consume(batch.to_vec())
     });
