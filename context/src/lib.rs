@@ -57,9 +57,9 @@ pub use lifecycle::ContextState;
 pub use microbeat_clock::{Clock, Interrupt, ManualClock, SystemClock, Time, Wake};
 pub use microbeat_dstream::{
     Backlog, BadRecord, Batch, BatchQueue, BoxError, Changes, Control, DStream, Data, Delivery,
-    Demand, Emitter, EventResults, EventStream, EventWindows, GraphError, Key, LookupTable,
-    MapWithStateDStream, Notice, NoticeKind, OnBadRecord, Origin, Output, Recovery, Role, RunError,
-    Runs, Separator, Sink, SinkContext, SinkWriter, Source, SourceContext, Span, Split,
+    Demand, Emitter, EventResults, EventStream, EventWindows, Gathered, GraphError, Key,
+    LookupTable, MapWithStateDStream, Notice, NoticeKind, OnBadRecord, Origin, Output, Recovery,
+    Role, RunError, Separator, Sink, SinkContext, SinkWriter, Source, SourceContext, Span, Split,
     SplitReader, StageInfo, StageReport, State, Storable, StorageLevel, Supply, Text, TextRef,
     UpdateStateDStream, Words,
 };

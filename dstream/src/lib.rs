@@ -31,6 +31,7 @@ pub mod codec;
 mod copy;
 mod error;
 mod event_time;
+mod gathered;
 mod graph;
 mod notice;
 mod ops;
@@ -52,6 +53,7 @@ pub use batch::{Batch, Origin};
 pub use changes::{Changes, NamedChanges};
 pub use error::{BoxError, GraphError, RunError};
 pub use event_time::{EventResults, EventStream, EventWindows, Span};
+pub use gathered::Gathered;
 pub use graph::DStreamGraph;
 pub use microbeat_clock::Time;
 pub use notice::{Notice, NoticeKind};
@@ -59,7 +61,7 @@ pub use ops::{LookupTable, MapWithStateDStream, State, UpdateStateDStream};
 pub use plan::{Plan, Role, StageInfo};
 pub use queue::BatchQueue;
 pub use runtime::{
-    Closed, Control, Engine, Link, Look, Peers, Progress, Resume, Runs, SealedInput, Settings,
+    Closed, Control, Engine, Link, Look, Peers, Progress, Resume, SealedInput, Settings,
     StageReport,
 };
 pub use sink::{Delivery, Output, Sink, SinkContext, SinkWriter};

@@ -6,7 +6,8 @@ use microbeat_clock::Time;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::plan::NodeId;
-use crate::{Batch, BoxError, Control, DStreamGraph, Origin};
+use crate::runtime::CHUNK;
+use crate::{Batch, BoxError, Control, DStreamGraph, Gathered, Origin};
 
 /// An output in two phases: a [`SinkWriter`] on each worker prepares its part of a batch, then the
 /// sink, in one place, commits all parts.
@@ -82,6 +83,20 @@ pub trait Sink<T>: Send + 'static {
 pub trait SinkWriter<T, Part>: 'static {
     /// Takes a run of the open batch's records. Any that are left in `records` are dropped.
     fn write(&mut self, origin: &Origin, records: &mut Vec<T>) -> Result<(), BoxError>;
+
+    /// Takes the worker's whole share of a batch that was held for its turn. By default, that is
+    /// written a chunk at a time, in the order of the input.
+    fn write_all(&mut self, share: Gathered<T>) -> Result<(), BoxError> {
+        let mut chunk = Vec::new();
+        Gathered::each_run(vec![share], |origin, mut run| {
+            while run.len() > 0 {
+                chunk.clear();
+                chunk.extend(run.by_ref().take(CHUNK));
+                self.write(origin, &mut chunk)?;
+            }
+            Ok(())
+        })
+    }
 
     /// Ends this worker's share of the batch, even if it is empty.
     fn prepare(&mut self, batch: Batch) -> Result<Part, BoxError>;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use microbeat_clock::Time;
 use microbeat_dstream::{
-    Batch, BoxError, Control, Delivery, Runs, Sink, SinkContext, SinkWriter, Storable, Text,
+    Batch, BoxError, Control, Delivery, Gathered, Sink, SinkContext, SinkWriter, Storable, Text,
 };
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
@@ -179,7 +179,7 @@ fn may_pass(error: &BoxError, durable: bool) -> bool {
 }
 
 impl<K: Payload + Storable, V: Payload + Storable> Sink<(K, V)> for KafkaSink {
-    type Part = Runs<(K, V)>;
+    type Part = Gathered<(K, V)>;
     const DELIVERY: Delivery = Delivery::InTurn;
 
     fn kind(&self) -> &'static str {
@@ -204,12 +204,12 @@ impl<K: Payload + Storable, V: Payload + Storable> Sink<(K, V)> for KafkaSink {
     fn writer(
         &mut self,
         _: SinkContext,
-    ) -> Result<impl SinkWriter<(K, V), Runs<(K, V)>> + use<K, V>, BoxError> {
-        Ok(Runs::default())
+    ) -> Result<impl SinkWriter<(K, V), Gathered<(K, V)>> + use<K, V>, BoxError> {
+        Ok(Gathered::default())
     }
 
     fn commit(&mut self, batch: Batch, parts: Vec<Self::Part>) -> Result<(), BoxError> {
-        let (records, began) = (Runs::merge(parts).into_records(), Instant::now());
+        let (records, began) = (Gathered::merge(parts), Instant::now());
         while !records.is_empty()
             && let Err(error) = self.transact(batch.time, &records)
         {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, SendTimeoutError, TryRecvError};
 use microbeat_dstream::{
-    Batch, BoxError, Control, DStream, Delivery, Runs, Sink, SinkContext, SinkWriter, Storable,
+    Batch, BoxError, Control, DStream, Delivery, Gathered, Sink, SinkContext, SinkWriter, Storable,
 };
 use parking_lot::Mutex;
 
@@ -77,7 +77,7 @@ pub(super) fn open<T: Storable>(stream: &DStream<T>, capacity: usize) -> Batches
 }
 
 impl<T: Storable> Sink<T> for ChannelSink<T> {
-    type Part = Runs<T>;
+    type Part = Gathered<T>;
     const DELIVERY: Delivery = Delivery::InTurn;
 
     fn kind(&self) -> &'static str {
@@ -89,12 +89,15 @@ impl<T: Storable> Sink<T> for ChannelSink<T> {
         Ok(None)
     }
 
-    fn writer(&mut self, _: SinkContext) -> Result<impl SinkWriter<T, Runs<T>> + use<T>, BoxError> {
-        Ok(Runs::default())
+    fn writer(
+        &mut self,
+        _: SinkContext,
+    ) -> Result<impl SinkWriter<T, Gathered<T>> + use<T>, BoxError> {
+        Ok(Gathered::default())
     }
 
-    fn commit(&mut self, batch: Batch, parts: Vec<Runs<T>>) -> Result<(), BoxError> {
-        let mut message = (batch, Runs::merge(parts).into_records());
+    fn commit(&mut self, batch: Batch, parts: Vec<Gathered<T>>) -> Result<(), BoxError> {
+        let mut message = (batch, Gathered::merge(parts));
         while let Err(unsent) = self.batches.send_timeout(message, ABORT_CHECK) {
             match unsent {
                 SendTimeoutError::Timeout(unsent) if !self.control.is_aborted() => message = unsent,

@@ -3,10 +3,9 @@
 use std::fmt::{Debug, Write as _};
 use std::io::{self, Write as _};
 
-use crate::runtime::Runs;
 use crate::{
-    Batch, BoxError, DStream, Data, Delivery, Origin, Output, Sink, SinkContext, SinkWriter,
-    Storable,
+    Batch, BoxError, DStream, Data, Delivery, Gathered, Origin, Output, Sink, SinkContext,
+    SinkWriter, Storable,
 };
 
 struct ForeachBatch<F>(F);
@@ -14,7 +13,7 @@ struct ForeachBatch<F>(F);
 impl<T: Storable, F: FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Send + 'static> Sink<T>
     for ForeachBatch<F>
 {
-    type Part = Runs<T>;
+    type Part = Gathered<T>;
     const DELIVERY: Delivery = Delivery::InTurn;
 
     fn kind(&self) -> &'static str {
@@ -24,23 +23,12 @@ impl<T: Storable, F: FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Send + 'stat
     fn writer(
         &mut self,
         _: SinkContext,
-    ) -> Result<impl SinkWriter<T, Runs<T>> + use<T, F>, BoxError> {
-        Ok(Runs::default())
+    ) -> Result<impl SinkWriter<T, Gathered<T>> + use<T, F>, BoxError> {
+        Ok(Gathered::default())
     }
 
-    fn commit(&mut self, batch: Batch, parts: Vec<Runs<T>>) -> Result<(), BoxError> {
-        (self.0)(batch, Runs::merge(parts).into_records())
-    }
-}
-
-impl<T: 'static> SinkWriter<T, Self> for Runs<T> {
-    fn write(&mut self, origin: &Origin, records: &mut Vec<T>) -> Result<(), BoxError> {
-        self.0.push((origin.clone(), std::mem::take(records)));
-        Ok(())
-    }
-
-    fn prepare(&mut self, _: Batch) -> Result<Self, BoxError> {
-        Ok(std::mem::take(self))
+    fn commit(&mut self, batch: Batch, parts: Vec<Gathered<T>>) -> Result<(), BoxError> {
+        (self.0)(batch, Gathered::merge(parts))
     }
 }
 
@@ -52,7 +40,7 @@ struct ForeachPartition<Init, F> {
 struct PartitionWriter<T, C, F> {
     connection: C,
     f: F,
-    records: Runs<T>,
+    records: Gathered<T>,
 }
 
 impl<T: Data, C: 'static, Init, F> Sink<T> for ForeachPartition<Init, F>
@@ -74,7 +62,7 @@ where
         Ok(PartitionWriter {
             connection: (self.init)(context.worker)?,
             f: self.f.clone(),
-            records: Runs::default(),
+            records: Gathered::default(),
         })
     }
 
@@ -91,8 +79,12 @@ where
         self.records.write(origin, records)
     }
 
+    fn write_all(&mut self, share: Gathered<T>) -> Result<(), BoxError> {
+        self.records.write_all(share)
+    }
+
     fn prepare(&mut self, batch: Batch) -> Result<(), BoxError> {
-        (self.f)(&mut self.connection, batch, std::mem::take(&mut self.records).into_records())
+        (self.f)(&mut self.connection, batch, Gathered::merge([self.records.take()]))
     }
 }
 

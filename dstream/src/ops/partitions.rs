@@ -3,40 +3,39 @@
 use microbeat_clock::Time;
 
 use super::Side;
-use crate::plan::Spec;
+use crate::plan::{NodeId, Spec};
 use crate::runtime::{Context, Flow, Operator, Port};
-use crate::{DStream, Data, Origin, Storable};
+use crate::{BoxError, DStream, Data, Gathered, Origin, Storable};
 
-struct PerPartition<T, F> {
-    held: Vec<T>,
+/// Holds a worker's share until the seal, and then emits what `logic` makes of it.
+struct AfterSeal<T, F> {
+    node: NodeId,
+    share: Gathered<T>,
     logic: F,
 }
 
-impl<T: Data, I, F> Operator<T> for PerPartition<T, F>
+impl<T: Data, I, F> Operator<T> for AfterSeal<T, F>
 where
     I: IntoIterator<Item: Data>,
-    F: FnMut(&Context, Vec<T>) -> I + 'static,
+    F: FnMut(&Context, NodeId, Gathered<T>) -> Result<Option<I>, BoxError> + 'static,
 {
     type Out = I::Item;
 
     fn push(
         &mut self,
         cx: &Context,
-        _: &Origin,
+        origin: &Origin,
         chunk: &mut Vec<T>,
         _: &mut Port<I::Item>,
     ) -> Flow {
         cx.hold(chunk);
-        self.held.append(chunk);
+        self.share.append(origin, chunk);
         Ok(())
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<I::Item>) -> Flow {
-        let records = std::mem::take(&mut self.held);
-        let expected = records.len();
-        out.give_all(&Origin::new(cx.index() as u64), (self.logic)(cx, records))?;
-        self.held.reserve(expected);
-        Ok(())
+        let results = (self.logic)(cx, self.node, self.share.take())?;
+        results.map_or(Ok(()), |results| out.give_all(&Origin::new(cx.index() as u64), results))
     }
 }
 
@@ -51,13 +50,13 @@ impl<T: Data> DStream<T> {
     where
         I: IntoIterator<Item: Data>,
     {
-        self.per_partition("map_partitions", move |_, records| f(records))
+        self.after_seal("map_partitions", move |_, _, share| Ok(Some(f(share.into_records()))))
     }
 
     /// One record for each worker: its share of the batch.
     #[track_caller]
     pub fn glom(&self) -> DStream<Vec<T>> {
-        self.per_partition("glom", |_, records| [records])
+        self.map_partitions(|share| [share]).composed("glom", self)
     }
 
     /// Calls `f` with the batch time and the whole batch, in input order, even if it is empty.
@@ -82,11 +81,11 @@ impl<T: Data> DStream<T> {
         T: Storable,
         I: IntoIterator<Item: Data>,
     {
-        self.repartition(1)
-            .per_partition("transform", move |cx, batch| {
-                (cx.index() == 0).then(|| f(cx.time(), batch)).into_iter().flatten()
-            })
-            .composed("transform", self)
+        self.after_seal("transform", move |cx, node, share| {
+            cx.send(node, 0, share)?;
+            let shares = cx.receive(node)?;
+            Ok((cx.index() == 0).then(|| f(cx.time(), Gathered::merge(shares))))
+        })
     }
 
     /// Like [`transform`](Self::transform), with the batches of two streams of the same slide.
@@ -113,13 +112,17 @@ impl<T: Data> DStream<T> {
     }
 
     #[track_caller]
-    fn per_partition<I: IntoIterator<Item: Data>>(
+    fn after_seal<I: IntoIterator<Item: Data>>(
         &self,
         kind: &'static str,
-        logic: impl FnMut(&Context, Vec<T>) -> I + Clone + Send + 'static,
+        logic: impl FnMut(&Context, NodeId, Gathered<T>) -> Result<Option<I>, BoxError>
+        + Clone
+        + Send
+        + 'static,
     ) -> DStream<I::Item> {
-        self.unary(Spec::new(kind), move |_| PerPartition {
-            held: Vec::new(),
+        self.unary(Spec::new(kind), move |assembly| AfterSeal {
+            node: assembly.node,
+            share: Gathered::default(),
             logic: logic.clone(),
         })
     }

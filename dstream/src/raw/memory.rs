@@ -36,15 +36,7 @@ unsafe impl Allocator for HugePages {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let Some(wide) = Self::widen(layout) else { return Global.allocate(layout) };
         let block = Global.allocate(wide)?.cast::<u8>();
-        #[cfg(target_os = "linux")]
-        // SAFETY: the range is ours, and this advice changes no content. A refusal only costs speed.
-        let _ = unsafe {
-            rustix::mm::madvise(
-                block.as_ptr().cast(),
-                wide.size(),
-                rustix::mm::Advice::LinuxHugepage,
-            )
-        };
+        advise(block.as_ptr(), wide.size());
         Ok(NonNull::slice_from_raw_parts(block, layout.size()))
     }
 
@@ -52,4 +44,24 @@ unsafe impl Allocator for HugePages {
         // SAFETY: `allocate` reported the size asked for, so this is the layout that it was given.
         unsafe { Global.deallocate(block, Self::widen(layout).unwrap_or(layout)) }
     }
+}
+
+/// An empty `Vec` with room for a whole batch. To fault in its pages one by one would cost more than to fill them.
+pub(crate) fn batch_buffer<T>(records: usize) -> Vec<T> {
+    let mut buffer = Vec::<T>::with_capacity(records);
+    let (start, size) = (buffer.as_mut_ptr().cast::<u8>(), records * size_of::<T>());
+    let skipped = start.align_offset(HugePages::PAGE);
+    if let whole @ 1.. = size.saturating_sub(skipped) / HugePages::PAGE {
+        advise(start.wrapping_add(skipped), whole * HugePages::PAGE);
+    }
+    buffer
+}
+
+/// Asks for huge pages for a range that the caller has allocated. A refusal only costs speed.
+fn advise(start: *mut u8, size: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this advice changes no content.
+    let _ = unsafe { rustix::mm::madvise(start.cast(), size, rustix::mm::Advice::LinuxHugepage) };
+    #[cfg(not(target_os = "linux"))]
+    let _ = (start, size);
 }

@@ -7,7 +7,7 @@ use crate::plan::NodeId;
 use crate::{Data, Origin};
 
 /// Small enough that a few chunks stay in the first-level cache.
-pub(super) const CHUNK: usize = 768;
+pub(crate) const CHUNK: usize = 768;
 
 /// For records that own memory, which would otherwise leave the cache before they are used.
 const SMALL_CHUNK: usize = 128;

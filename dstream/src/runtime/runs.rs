@@ -2,10 +2,9 @@ use super::Context;
 use super::port::CHUNK;
 use crate::Origin;
 
-/// Records in runs of one [`Origin`]. It is a [`SinkWriter`](crate::SinkWriter) that hands them
-/// on as its part, for a sink that needs the whole batch in one place and in order.
+/// Records in runs of one [`Origin`], each in a small buffer of its own.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Runs<T>(pub(crate) Vec<(Origin, Vec<T>)>);
+pub(crate) struct Runs<T>(pub(crate) Vec<(Origin, Vec<T>)>);
 
 impl<T> Runs<T> {
     /// A run stops growing at this length, so that it is cheap to move and to free.
@@ -33,17 +32,10 @@ impl<T> Runs<T> {
     }
 
     /// The runs of all parts, in the order of the input.
-    pub fn merge(parts: impl IntoIterator<Item = Self>) -> Self {
+    pub(crate) fn merge(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut runs: Vec<_> = parts.into_iter().flat_map(|part| part.0).collect();
         runs.sort_by(|a, b| a.0.cmp(&b.0));
         Self(runs)
-    }
-
-    /// The records of all runs.
-    pub fn into_records(self) -> Vec<T> {
-        let mut records = Vec::with_capacity(self.len());
-        self.0.into_iter().for_each(|(_, mut run)| records.append(&mut run));
-        records
     }
 }
 

@@ -9,16 +9,17 @@ use microbeat_clock::Time;
 use parking_lot::Mutex;
 
 use super::mesh::Packed;
-use super::{Assembly, Context, Flow, Runs};
+use super::{Assembly, Context, Flow};
 use crate::plan::Parts;
-use crate::{Batch, BoxError, Data, Delivery, Origin, Sink, SinkContext, SinkWriter};
+use crate::{Batch, BoxError, Data, Delivery, Gathered, Origin, Sink, SinkContext, SinkWriter};
 
 pub(crate) fn sink_parts<T: Data, S: Sink<T>>(sink: S) -> Parts {
     let sink = Arc::new(Mutex::new(sink));
     let committer = Box::new(Committer(sink.clone(), PhantomData));
     let build = move |assembly: &mut Assembly<'_>| {
         let retries = assembly.spec().retry.is_some();
-        let stage = Writing { sink: sink.clone(), writer: None, held: Runs::default(), retries };
+        let stage =
+            Writing { sink: sink.clone(), writer: None, held: Gathered::default(), retries };
         let (stage, cx) = (Rc::new(RefCell::new(stage)), assembly.cx.clone());
         assembly.instances.writers.insert(assembly.node, stage.clone());
         assembly.consume(0, move |origin, chunk| stage.borrow_mut().push(&cx, origin, chunk));
@@ -44,7 +45,7 @@ pub(super) trait WriteStage {
 struct Writing<T, S: Sink<T>> {
     sink: Arc<Mutex<S>>,
     writer: Option<Box<dyn SinkWriter<T, S::Part>>>,
-    held: Runs<T>,
+    held: Gathered<T>,
     retries: bool,
 }
 
@@ -59,7 +60,8 @@ impl<T: Data, S: Sink<T>> Writing<T, S> {
 
     fn push(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>) -> Flow {
         if S::DELIVERY == Delivery::InTurn || self.retries {
-            self.held.keep(cx, origin, chunk);
+            cx.hold(chunk);
+            self.held.append(origin, chunk);
         } else {
             let mut writer = self.take_writer(cx)?;
             writer.write(origin, chunk)?;
@@ -72,17 +74,16 @@ impl<T: Data, S: Sink<T>> Writing<T, S> {
 impl<T: Data, S: Sink<T>> WriteStage for Writing<T, S> {
     fn prepare(&mut self, cx: &Context) -> Result<Packed, BoxError> {
         let mut writer = self.take_writer(cx)?;
-        let held = if self.retries { self.held.clone() } else { std::mem::take(&mut self.held) };
-        for (origin, mut run) in Runs::merge([held]).0 {
-            writer.write(&origin, &mut run)?;
-        }
+        writer.write_all(if self.retries { self.held.clone() } else { self.held.take() })?;
         let part = writer.prepare(cx.batch.get())?;
         self.writer = Some(writer);
         Ok(cx.mesh.pack(0, part)?)
     }
 
     fn release(&mut self) {
-        self.held = Runs::default();
+        if self.retries {
+            self.held.take();
+        }
     }
 }
 
