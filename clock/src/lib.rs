@@ -17,6 +17,7 @@
 //! });
 //! ```
 
+mod background;
 mod interrupt;
 mod manual;
 mod system;
@@ -24,6 +25,7 @@ mod time;
 
 use std::sync::Arc;
 
+pub use background::Background;
 pub use interrupt::Interrupt;
 pub use manual::ManualClock;
 pub use system::SystemClock;

@@ -17,7 +17,7 @@ const MAX_WORKERS: usize = 1024;
 pub struct StreamingConf {
     pub(crate) app_name: String,
     master: Option<String>,
-    /// Their `seed`, `control`, `durable` and `interval` are filled in for each run.
+    /// Their `seed`, `control` and `durable` are filled in for each run.
     pub(crate) engine: Settings,
     pub(crate) scheduler: Options,
     pub(crate) stop_timeout: Duration,

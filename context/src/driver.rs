@@ -65,7 +65,7 @@ impl Job {
     /// The settings for one run.
     pub(crate) fn settings(&self) -> Settings {
         let mut settings = self.conf.engine.clone();
-        (settings.seed, settings.control) = (Settings::new(1).seed, self.lifecycle.new_control());
+        (settings.seed, settings.control) = (Settings::random_seed(), self.lifecycle.new_control());
         settings.durable = self.storage.is_some();
         settings
     }
@@ -78,13 +78,9 @@ impl Job {
         peers: Peers,
     ) -> Result<(), Error> {
         let mut engine = Engine::new(&self.plan, settings, peers).map_err(SchedulerError::Start)?;
-        let outcome = self
-            .open_checkpoint()
-            .and_then(|checkpoint| Ok(scheduler.run(&mut engine, checkpoint)?));
-        let outcome = match outcome.as_ref().map_err(Error::run_error) {
-            Err(Some(RunError::Aborted)) => Ok(()),
-            _ => outcome,
-        };
+        let mut run = || Ok(scheduler.run(&mut engine, self.open_checkpoint()?)?);
+        let outcome =
+            unless_aborted(run().or_else(|error| self.start_afresh(error).and_then(|()| run())));
         if let Err(error) = &outcome {
             engine.fail(error.to_string(), error.run_error());
         }
@@ -93,22 +89,35 @@ impl Job {
 
     fn open_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
         let Some(storage) = &self.storage else { return Ok(None) };
-        let open = || Checkpoint::open(storage.clone(), self.conf.checkpoint_wait);
-        let checkpoint = match open() {
-            Err(error @ (CheckpointError::Damaged { .. } | CheckpointError::Version { .. }))
-                if self.conf.create_on_error =>
-            {
+        let checkpoint = Checkpoint::open(storage.clone(), self.conf.checkpoint_wait)?;
+        // When a cluster rolls back, the state under those names is the job's own again.
+        let (has_run, _) = self.lifecycle.running();
+        Ok(Some(checkpoint.discarding(self.conf.discarded.iter().filter(|_| !has_run).cloned())))
+    }
+
+    /// Sets the checkpoint aside if `create_on_error` is the answer to `error`, or else returns that.
+    fn start_afresh(&self, error: Error) -> Result<(), Error> {
+        let (has_run, _) = self.lifecycle.running();
+        match (error.checkpoint_error(), &self.storage) {
+            (
+                Some(CheckpointError::Damaged { .. } | CheckpointError::Version { .. }),
+                Some(storage),
+            ) if self.conf.create_on_error && !has_run => {
                 let prefix = format!("unreadable-{}-", self.conf.scheduler.clock.now().as_millis());
                 log::warn!(
                     "{error}. Starting afresh; the old files are now {}*",
                     storage.locate(&prefix)
                 );
-                Checkpoint::set_aside(&**storage, &prefix).and_then(|()| open())
+                Ok(Checkpoint::set_aside(&**storage, &prefix)?)
             }
-            opened => opened,
-        };
-        // When a cluster rolls back, the state under those names is the job's own again.
-        let (has_run, _) = self.lifecycle.running();
-        Ok(Some(checkpoint?.discarding(self.conf.discarded.iter().filter(|_| !has_run).cloned())))
+            _ => Err(error),
+        }
     }
+}
+
+/// A stop that was asked for is no failure.
+pub(crate) fn unless_aborted(outcome: Result<(), Error>) -> Result<(), Error> {
+    outcome.or_else(|error| {
+        if let Some(RunError::Aborted) = error.run_error() { Ok(()) } else { Err(error) }
+    })
 }

@@ -48,6 +48,7 @@ mod signals;
 pub mod testing;
 #[cfg(feature = "ui")]
 mod ui;
+mod wakers;
 
 pub use conf::StreamingConf;
 pub use context::StreamingContext;
@@ -55,6 +56,7 @@ pub use encoding_rs;
 pub use error::Error;
 pub use lifecycle::ContextState;
 pub use microbeat_clock::{Clock, Interrupt, ManualClock, SystemClock, Time, Wake};
+pub use microbeat_dstream::codec::CodecError;
 pub use microbeat_dstream::{
     Backlog, BadRecord, Batch, BatchQueue, BoxError, Changes, Control, DStream, Data, Delivery,
     Demand, Emitter, EventResults, EventStream, EventWindows, Gathered, GraphError, Key,

@@ -1,7 +1,7 @@
 //! Where a context stands, shared between its users and its threads.
 
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use microbeat_dstream::Control;
@@ -9,6 +9,7 @@ use microbeat_scheduler::{Event, Handle, Stop};
 use parking_lot::{Condvar, Mutex};
 
 use crate::Error;
+use crate::wakers::Wakers;
 
 /// After an abort, how long running closures get to return before their threads are given up.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
@@ -44,7 +45,7 @@ struct Status {
     error: Option<Error>,
     /// The engine of the current run.
     control: Control,
-    wakers: Vec<Waker>,
+    wakers: Wakers,
 }
 
 impl Lifecycle {
@@ -154,9 +155,8 @@ impl Lifecycle {
         let mut status = self.status.lock();
         if status.state == ContextState::Stopped {
             return Poll::Ready(());
-        } else if !status.wakers.iter().any(|waker| waker.will_wake(task.waker())) {
-            status.wakers.push(task.waker().clone());
         }
+        status.wakers.add(task);
         Poll::Pending
     }
 
@@ -170,7 +170,7 @@ impl Lifecycle {
         let wakers = std::mem::take(&mut status.wakers);
         drop(status);
         self.changed.notify_all();
-        wakers.into_iter().for_each(Waker::wake);
+        wakers.wake();
     }
 
     fn wait(&self, timeout: Duration, done: impl Fn(&Status) -> bool) -> bool {

@@ -33,3 +33,10 @@ pub enum OnBadRecord {
     /// It is counted, logged at a bounded rate, and left out.
     Skip,
 }
+
+impl BadRecord {
+    /// Where it was met, without its bytes or its cause, which may quote them.
+    pub fn without_content(&self) -> String {
+        format!("{} met a bad record at {}", self.operator, self.position)
+    }
+}

@@ -9,9 +9,16 @@ use crate::codec::{self, CodecError, Decoder};
 /// The changes of each source and stateful operator, by its name.
 pub type NamedChanges = BTreeMap<String, Changes>;
 
+pub(crate) const WATERMARK_SUFFIX: &str = "/watermark";
+
+/// Every name under which the source or operator called `name` may store something.
+pub fn stored_names(name: &str) -> impl Iterator<Item = String> + use<> {
+    [name.to_owned(), format!("{name}{WATERMARK_SUFFIX}")].into_iter()
+}
+
 /// A sequence of puts and removals by key: the one form in which state leaves and enters a worker.
 ///
-/// Nothing in it depends on a hash function or on the number of workers.
+/// Nothing in it depends on a hash function, and any number of workers can load it.
 ///
 /// ```
 /// use microbeat_dstream::Changes;
@@ -85,7 +92,7 @@ impl Changes {
     }
 
     /// The encoded size in bytes.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.0.len()
     }
 

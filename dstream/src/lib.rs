@@ -50,7 +50,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use bad_record::{BadRecord, OnBadRecord};
 pub use batch::{Batch, Origin};
-pub use changes::{Changes, NamedChanges};
+pub use changes::{Changes, NamedChanges, stored_names};
 pub use error::{BoxError, GraphError, RunError};
 pub use event_time::{EventResults, EventStream, EventWindows, Span};
 pub use gathered::Gathered;

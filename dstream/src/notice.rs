@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -45,5 +47,19 @@ impl Notice {
         let level = if kind == NoticeKind::Connected { log::Level::Info } else { log::Level::Warn };
         log::log!(level, "{operator}: {message}");
         Self { operator: operator.to_owned(), kind, message: message.to_string() }
+    }
+}
+
+/// Lets a warning that recurs through once in ten seconds.
+#[derive(Default)]
+pub(crate) struct Throttle(Option<Instant>);
+
+impl Throttle {
+    pub(crate) fn allows(&mut self) -> bool {
+        let is_due = self.0.is_none_or(|last| last.elapsed() >= Duration::from_secs(10));
+        if is_due {
+            self.0 = Some(Instant::now());
+        }
+        is_due
     }
 }

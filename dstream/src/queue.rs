@@ -14,7 +14,8 @@ const MAX_SPLIT: usize = 16 * 1024;
 /// A source of ready-made batches: each batch of the stream takes one from the queue.
 ///
 /// Clones push into the same queue, which has no bound. The input has ended once the queue is
-/// empty and no clone is left.
+/// empty and no clone is left. What waits at a sudden stop is logged, if there is a checkpoint, and
+/// comes as one batch after the restart.
 #[derive(Debug)]
 pub struct BatchQueue<T> {
     shared: Arc<Mutex<Shared<T>>>,
@@ -109,7 +110,7 @@ impl<T: Storable> Source for BatchQueue<T> {
 
     fn plan(&mut self, demand: &mut Demand<'_, Vec<T>>) -> Result<Supply, BoxError> {
         let mut shared = self.shared.lock();
-        if !self.taken
+        if (!self.taken || demand.terms.is_salvage)
             && let Some(mut batch) = shared.batches.pop_front()
         {
             self.taken = true;

@@ -188,6 +188,8 @@ pub(crate) struct Terms {
     pub(crate) max_records: Option<u64>,
     pub(crate) look: Look,
     pub(crate) workers: usize,
+    /// No batch will read the offers: they go to the log, for the next run.
+    pub(crate) is_salvage: bool,
 }
 
 pub(crate) struct Offer<S> {

@@ -25,9 +25,7 @@ impl SchedulerError {
     /// The message, but without the cause of a bad record, which may quote it.
     pub(crate) fn without_content(&self) -> String {
         match self.run_error() {
-            Some(RunError::BadRecord(bad)) => {
-                format!("{} met a bad record at {}", bad.operator, bad.position)
-            }
+            Some(RunError::BadRecord(bad)) => bad.without_content(),
             _ => self.to_string(),
         }
     }

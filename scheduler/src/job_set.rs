@@ -13,7 +13,7 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(5);
 
 /// A computed batch and its outputs, which run one at a time in the order declared.
 #[derive(Debug)]
-pub struct JobSet<'a> {
+pub(crate) struct JobSet<'a> {
     /// The batch.
     pub batch: &'a mut BatchInfo,
     /// The outputs that are due.

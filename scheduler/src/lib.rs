@@ -44,6 +44,5 @@ pub use error::{CheckpointError, SchedulerError};
 pub use generator::{JobGenerator, Planned};
 pub use graph::BatchGraph;
 pub use handle::{Handle, Stop};
-pub use job_set::JobSet;
 pub use listener::{BatchInfo, Event, OutputInfo, StreamingListener};
 pub use scheduler::{JobScheduler, Options};

@@ -8,11 +8,11 @@ use microbeat_dstream::{
 };
 
 use crate::checkpoint::{Record, Seal};
+use crate::job_set::JobSet;
 use crate::listener::ListenerBus;
 use crate::watchdog::Watchdog;
 use crate::{
-    BatchGraph, BatchInfo, Checkpoint, Event, JobGenerator, JobSet, Options, Planned,
-    SchedulerError, Stop,
+    BatchGraph, BatchInfo, Checkpoint, Event, JobGenerator, Options, Planned, SchedulerError, Stop,
 };
 
 /// Input from receivers is written ahead once it is this old, or this large.
@@ -68,9 +68,11 @@ struct Run<'a, G> {
     /// When the open batch opened, and whether it has been read into since.
     opened: Instant,
     has_read: bool,
-    /// How long the last batch took, if it was given no input because another tick was due.
+    /// How long the last tick took, if it was given no input because another tick was due.
     hurried: Option<Duration>,
     next_tick: Time,
+    /// A job that is always late reads only at its ticks, and learns there that its input has ended.
+    is_drained: bool,
     unlogged_since: Option<Instant>,
     reported: Instant,
 }
@@ -126,6 +128,7 @@ impl<'a, G: BatchGraph> Run<'a, G> {
             opened: Instant::now(),
             has_read: false,
             hurried: None,
+            is_drained: false,
             next_tick: now + interval,
             unlogged_since: None,
             reported: Instant::now(),
@@ -158,12 +161,16 @@ impl<'a, G: BatchGraph> Run<'a, G> {
 
     fn event_loop(&mut self) -> Outcome {
         loop {
-            if self.bus.handle.requested_stop().is_some() || self.graph.wants_to_stop() {
+            if self.bus.handle.requested_stop().is_some()
+                || self.graph.wants_to_stop()
+                || self.is_drained
+            {
                 return self.stop_gracefully();
             }
             if let Some(tick) = self.generator.next_tick()? {
-                let input = self.last_call(tick)?;
+                let (input, began) = (self.last_call(tick)?, self.options.clock.now());
                 self.catch_up(tick, tick, input)?;
+                self.hurried = self.hurried.map(|_| self.options.clock.now().since(began));
                 continue;
             } else if self.options.clock.now() >= self.next_tick {
                 // The timer is about to post it, and to read now would make a late job later still.
@@ -215,10 +222,14 @@ impl<'a, G: BatchGraph> Run<'a, G> {
         let hurry =
             clock.now() >= self.next_tick && self.hurried.is_none_or(|took| took < interval / 4);
         self.hurried = hurry.then_some(Duration::ZERO);
+        let mut progress = Progress::Working;
         while !hurry
             && (!self.has_read || self.opened.elapsed() < interval / 4)
-            && self.read(Look::Quick)? == Progress::Working
-        {}
+            && progress == Progress::Working
+        {
+            progress = self.read(Look::Quick)?;
+        }
+        self.is_drained = self.options.drain && progress == Progress::Ended;
         Ok(if self.has_read { Input::Read } else { Input::None })
     }
 
@@ -348,8 +359,6 @@ impl<'a, G: BatchGraph> Run<'a, G> {
         info.processing_time = self.options.clock.now().since(started);
         self.pass_on_notices()?;
         self.bus.post(Event::BatchCompleted(info))?;
-        // Listeners count, since they too can make every batch late.
-        self.hurried = self.hurried.map(|_| self.options.clock.now().since(started));
         (self.opened, self.has_read) = (Instant::now(), false);
         Ok(())
     }

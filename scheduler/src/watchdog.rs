@@ -1,10 +1,9 @@
 //! Logs an output that is overdue, while the scheduler's own thread is stuck in it.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use microbeat_clock::{Interrupt, Time};
+use microbeat_clock::{Background, Time};
 use parking_lot::Mutex;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -19,30 +18,28 @@ struct Watched {
 
 pub(crate) struct Watchdog {
     watched: Arc<Mutex<Option<Watched>>>,
-    interrupt: Interrupt,
-    thread: Option<JoinHandle<()>>,
+    _thread: Background,
 }
 
 impl Watchdog {
     pub(crate) fn start() -> std::io::Result<Self> {
-        let (watched, interrupt) = (Arc::<Mutex<Option<Watched>>>::default(), Interrupt::new());
-        let (shared, stop) = (watched.clone(), interrupt.clone());
-        let thread =
-            std::thread::Builder::new().name("microbeat-watchdog".into()).spawn(move || {
-                while !stop.is_raised() {
-                    stop.park(PERIOD);
-                    if let Some(Watched { label, time, began, patience }) = &mut *shared.lock()
-                        && began.elapsed() > *patience
-                    {
-                        log::warn!(
-                            "{label} is overdue: it has spent {:.1?} on the batch at {time}",
-                            began.elapsed()
-                        );
-                        *patience = 2 * began.elapsed();
-                    }
+        let watched = Arc::<Mutex<Option<Watched>>>::default();
+        let shared = watched.clone();
+        let thread = Background::spawn("microbeat-watchdog", move |stop| {
+            while !stop.is_raised() {
+                stop.park(PERIOD);
+                if let Some(Watched { label, time, began, patience }) = &mut *shared.lock()
+                    && began.elapsed() > *patience
+                {
+                    log::warn!(
+                        "{label} is overdue: it has spent {:.1?} on the batch at {time}",
+                        began.elapsed()
+                    );
+                    *patience = 2 * began.elapsed();
                 }
-            })?;
-        Ok(Self { watched, interrupt, thread: Some(thread) })
+            }
+        })?;
+        Ok(Self { watched, _thread: thread })
     }
 
     /// Runs an output's job, which is overdue after an `interval`, or a second if that is longer.
@@ -62,12 +59,5 @@ impl Watchdog {
         let result = job();
         *self.watched.lock() = None;
         result
-    }
-}
-
-impl Drop for Watchdog {
-    fn drop(&mut self) {
-        self.interrupt.raise();
-        self.thread.take().map(JoinHandle::join);
     }
 }

@@ -5,11 +5,10 @@
 use std::io::{self, BufReader, Cursor, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use blake2::{Blake2s256, Digest};
-use microbeat_clock::Interrupt;
+use microbeat_clock::Background;
 use microbeat_dstream::codec;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
@@ -185,21 +184,19 @@ impl Sending {
 /// Heartbeats have a thread of their own, so that a busy process is not taken for a dead one.
 pub(super) struct Writer {
     sending: Arc<Mutex<Sending>>,
-    stop: Interrupt,
-    heart: Option<JoinHandle<()>>,
+    heart: Option<Background>,
 }
 
 impl Writer {
     fn new(sending: Sending, period: Duration) -> io::Result<Self> {
-        let (sending, stop) = (Arc::new(Mutex::new(sending)), Interrupt::new());
-        let (shared, stopped) = (sending.clone(), stop.clone());
-        let heart =
-            std::thread::Builder::new().name("microbeat-heartbeat".into()).spawn(move || {
-                while !stopped.is_raised() && shared.lock().send(&[]).is_ok() {
-                    stopped.park(period);
-                }
-            })?;
-        Ok(Self { sending, stop, heart: Some(heart) })
+        let sending = Arc::new(Mutex::new(sending));
+        let shared = sending.clone();
+        let heart = Background::spawn("microbeat-heartbeat", move |stop| {
+            while !stop.is_raised() && shared.lock().send(&[]).is_ok() {
+                stop.park(period);
+            }
+        })?;
+        Ok(Self { sending, heart: Some(heart) })
     }
 }
 
@@ -216,8 +213,7 @@ impl Write for Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.stop.raise();
-        self.heart.take().map(JoinHandle::join);
+        self.heart = None;
         let _ = self.sending.lock().stream.shutdown(Shutdown::Write);
     }
 }

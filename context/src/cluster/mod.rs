@@ -13,7 +13,7 @@ use microbeat_scheduler::{JobScheduler, SchedulerError};
 pub(crate) use conf::ClusterConf;
 
 use crate::Error;
-use crate::driver::Job;
+use crate::driver::{Job, unless_aborted};
 
 pub(crate) fn run(job: &Job, scheduler: &mut JobScheduler) -> Result<(), Error> {
     let conf = &job.conf.cluster;
@@ -21,17 +21,15 @@ pub(crate) fn run(job: &Job, scheduler: &mut JobScheduler) -> Result<(), Error> 
         .map_err(Error::io(format!("listen at {}", conf.peers[conf.index])))?;
     let mut joining =
         join::Joining { job, door: &door, deadline: Instant::now().checked_add(conf.join_timeout) };
-    while let Some((peers, seed)) = joining.join(|| Settings::new(1).seed)? {
+    while let Some((peers, seed)) = joining.join(Settings::random_seed)? {
         let mut settings = job.settings();
         settings.seed = seed;
         let outcome = if conf.index == 0 {
             job.lead(scheduler, settings, peers)
         } else {
             job.lifecycle.set_running();
-            match Engine::follow(&job.plan, settings, peers) {
-                Err(RunError::Aborted) => Ok(()),
-                outcome => outcome.map_err(|error| SchedulerError::Start(error).into()),
-            }
+            let outcome = Engine::follow(&job.plan, settings, peers);
+            unless_aborted(outcome.map_err(|error| SchedulerError::Start(error).into()))
         };
         match outcome.as_ref().map_err(Error::run_error) {
             Err(Some(lost @ RunError::PeerLost { .. })) if job.storage.is_some() => {

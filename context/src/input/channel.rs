@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use microbeat_dstream::{
 use parking_lot::{Condvar, Mutex};
 
 use super::SPLIT_BYTES;
+use crate::wakers::Wakers;
 
 /// About how many bytes wait before a send blocks.
 const CAPACITY: usize = 8 << 20;
@@ -68,7 +69,7 @@ struct Inbox<T> {
     stopped: bool,
     /// What a custom receiver ended with.
     failure: Option<BoxError>,
-    waiting: Vec<Waker>,
+    waiting: Wakers,
     context: Option<SourceContext>,
 }
 
@@ -104,7 +105,7 @@ impl<T> Shared<T> {
         let waiting = std::mem::take(&mut inbox.waiting);
         drop(inbox);
         self.changed.notify_all();
-        waiting.into_iter().for_each(Waker::wake);
+        waiting.wake();
         result
     }
 }
@@ -151,9 +152,8 @@ impl<T: Storable> Sender<T> {
                 let mut inbox = self.0.inbox.lock();
                 if !inbox.is_full() {
                     return Poll::Ready(());
-                } else if !inbox.waiting.iter().any(|waker| waker.will_wake(task.waker())) {
-                    inbox.waiting.push(task.waker().clone());
                 }
+                inbox.waiting.add(task);
                 Poll::Pending
             })
             .await;
@@ -203,7 +203,7 @@ pub(super) fn open<T>() -> (Sender<T>, Channel<T>) {
         senders: 1,
         stopped: false,
         failure: None,
-        waiting: Vec::new(),
+        waiting: Wakers::default(),
         context: None,
     };
     let shared = Arc::new(Shared { inbox: Mutex::new(inbox), changed: Condvar::new() });

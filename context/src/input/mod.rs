@@ -37,8 +37,8 @@ impl StreamingContext {
     /// The records from a TCP server, in any [`Format`].
     ///
     /// It connects again, with back-off and an [event](crate::Event::ReceiverError), whenever the
-    /// server closes or cannot be reached. A job that drains ends instead. A last line needs no
-    /// newline if the server closes properly. A slow job slows the sender.
+    /// server closes or cannot be reached. A job that drains ends with its first connection. A last
+    /// line needs no newline if the server closes properly. A slow job slows the sender.
     #[track_caller]
     pub fn socket_format_stream<T: Data>(
         &self,
@@ -98,7 +98,8 @@ impl StreamingContext {
         self.input(Streamed::new(Stdin::default(), Formatted::new(format)))
     }
 
-    /// One batch of the queue in each batch. Pass a `Vec` of batches, or a `&BatchQueue` to push to.
+    /// One batch of the queue in each batch, but for those with which a late job catches up. Pass a
+    /// `Vec` of batches, or a `&BatchQueue` to push to.
     #[track_caller]
     pub fn queue_stream<T: Storable>(&self, batches: impl Into<BatchQueue<T>>) -> DStream<T> {
         self.input(batches.into())

@@ -14,6 +14,7 @@
 //! # Ok::<(), microbeat::Error>(())
 //! ```
 
+mod broker;
 mod client;
 mod message;
 mod monitor;

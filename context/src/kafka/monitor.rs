@@ -1,193 +1,19 @@
-//! Asks the brokers what there is and tells them what is done, on a thread of its own.
+//! Keeps in touch with the brokers for a source, on a thread of its own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use microbeat_clock::Interrupt;
-use microbeat_dstream::{BoxError, NoticeKind, SourceContext};
+use microbeat_clock::Background;
+use microbeat_dstream::{NoticeKind, SourceContext};
 use parking_lot::Mutex;
-use rdkafka::consumer::{CommitMode, Consumer as _};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{Consumer, REQUEST};
+use super::broker::{Broker, Offsets, Partition, Survey};
 
 const POLL: Duration = Duration::from_millis(50);
 const METADATA_EVERY: Duration = Duration::from_secs(1);
 /// A look in the background gives up sooner, so that a stop need not wait long for it.
 const BACKGROUND_REQUEST: Duration = Duration::from_secs(2);
-
-/// A topic, and one of its partitions.
-pub(super) type Partition = (String, i32);
-pub(super) type Offsets = BTreeMap<Partition, i64>;
-
-#[derive(Clone)]
-pub(super) enum Topics {
-    Named(Vec<String>),
-    Matching(String),
-}
-
-/// The valid offsets of each partition, as they were after `asked`.
-pub(super) struct Survey {
-    pub(super) asked: Instant,
-    pub(super) ranges: BTreeMap<Partition, (i64, i64)>,
-}
-
-pub(super) struct Broker {
-    pub(super) consumer: Consumer,
-    pub(super) address: String,
-    pub(super) topics: Topics,
-}
-
-pub(super) fn list<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, Offset)>,
-) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    offsets.into_iter().try_for_each(|((topic, partition), offset)| {
-        list.add_partition_offset(topic, *partition, offset)
-    })?;
-    Ok(list)
-}
-
-/// The offsets in `list` that are numbers.
-pub(super) fn numbers(list: &TopicPartitionList) -> KafkaResult<Offsets> {
-    let mut offsets = Offsets::new();
-    for element in list.elements() {
-        element.error()?;
-        if let Offset::Offset(offset) = element.offset() {
-            offsets.insert((element.topic().to_owned(), element.partition()), offset);
-        }
-    }
-    Ok(offsets)
-}
-
-impl Broker {
-    /// A topic that is unknown is an error.
-    pub(super) fn all_partitions(&self) -> Result<Vec<Partition>, BoxError> {
-        self.list_partitions(REQUEST, |_| false)
-    }
-
-    /// A topic that is unknown is left out.
-    pub(super) fn partitions(&self, timeout: Duration) -> Result<Vec<Partition>, BoxError> {
-        self.list_partitions(timeout, |code| code == RDKafkaErrorCode::UnknownTopicOrPartition)
-    }
-
-    fn list_partitions(
-        &self,
-        timeout: Duration,
-        is_harmless: fn(RDKafkaErrorCode) -> bool,
-    ) -> Result<Vec<Partition>, BoxError> {
-        let (asked, pattern): (Vec<_>, _) = match &self.topics {
-            Topics::Named(names) => (names.iter().map(|name| Some(&name[..])).collect(), None),
-            Topics::Matching(pattern) => {
-                (vec![None], Some(regex_lite::Regex::new(&format!("^(?:{pattern})$"))?))
-            }
-        };
-        let mut partitions = Vec::new();
-        for name in asked {
-            let metadata = self
-                .consumer
-                .fetch_metadata(name, timeout)
-                .map_err(|error| self.unreachable(error))?;
-            let is_wanted = |name: &str| {
-                pattern
-                    .as_ref()
-                    .is_none_or(|pattern| pattern.is_match(name) && !name.starts_with("__"))
-            };
-            for topic in metadata.topics().iter().filter(|topic| is_wanted(topic.name())) {
-                if let Some(error) =
-                    topic.error().map(RDKafkaErrorCode::from).filter(|&code| !is_harmless(code))
-                {
-                    return Err(format!(
-                        "cannot read the topic {:?} at {}: {}",
-                        topic.name(),
-                        self.address,
-                        error
-                    )
-                    .into());
-                }
-                partitions.extend(
-                    topic
-                        .partitions()
-                        .iter()
-                        .map(|partition| (topic.name().to_owned(), partition.id())),
-                );
-            }
-        }
-        Ok(partitions)
-    }
-
-    /// Looks up the beginning, the end, or a timestamp given as an offset.
-    pub(super) fn look_up(
-        &self,
-        partitions: &[Partition],
-        at: Offset,
-        timeout: Duration,
-    ) -> Result<Offsets, BoxError> {
-        if partitions.is_empty() {
-            return Ok(Offsets::new());
-        }
-        let found = list(partitions.iter().map(|partition| (partition, at)))
-            .and_then(|list| self.consumer.offsets_for_times(list, timeout));
-        found.and_then(|found| numbers(&found)).map_err(|error| self.unreachable(error))
-    }
-
-    pub(super) fn survey(
-        &self,
-        partitions: &[Partition],
-        timeout: Duration,
-    ) -> Result<Survey, BoxError> {
-        let asked = Instant::now();
-        let (low, high) = (
-            self.look_up(partitions, Offset::Beginning, timeout)?,
-            self.look_up(partitions, Offset::End, timeout)?,
-        );
-        Ok(Survey {
-            asked,
-            ranges: low
-                .into_iter()
-                .filter_map(|(partition, low)| {
-                    high.get(&partition).map(|&high| (partition, (low, high)))
-                })
-                .collect(),
-        })
-    }
-
-    /// Rides out the elections that follow a broker's start or a topic's creation.
-    pub(super) fn insist<R>(
-        &self,
-        ask: impl Fn(&Self) -> Result<R, BoxError>,
-    ) -> Result<R, BoxError> {
-        let began = Instant::now();
-        loop {
-            match ask(self) {
-                Err(_) if began.elapsed() < REQUEST / 3 => std::thread::sleep(4 * POLL),
-                outcome => return outcome,
-            }
-        }
-    }
-
-    pub(super) fn unreachable(&self, error: rdkafka::error::KafkaError) -> BoxError {
-        // Such as a failed authentication, which says more than the time-out that follows it.
-        let reported = std::iter::from_fn(|| self.consumer.poll(POLL)?.err()?.rdkafka_error_code());
-        let detail = reported
-            .take(100)
-            .filter(|&code| code != RDKafkaErrorCode::AllBrokersDown)
-            .last()
-            .map(|code| format!(", after {code}"));
-        format!("no answer from Kafka at {}: {error}{}", self.address, detail.unwrap_or_default())
-            .into()
-    }
-
-    fn commit(&self, offsets: &Offsets) -> KafkaResult<()> {
-        self.consumer.commit(
-            &list(offsets.iter().map(|(partition, &offset)| (partition, Offset::Offset(offset))))?,
-            CommitMode::Sync,
-        )
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Mailbox {
@@ -198,8 +24,7 @@ pub(super) struct Mailbox {
 pub(super) struct Monitor {
     pub(super) broker: Arc<Broker>,
     pub(super) mailbox: Arc<Mutex<Mailbox>>,
-    stop: Interrupt,
-    thread: Option<JoinHandle<()>>,
+    _thread: Background,
 }
 
 impl Monitor {
@@ -208,64 +33,47 @@ impl Monitor {
         mut partitions: Vec<Partition>,
         context: SourceContext,
     ) -> std::io::Result<Self> {
-        let mut monitor = Self {
-            broker: Arc::new(broker),
-            mailbox: Arc::default(),
-            stop: Interrupt::new(),
-            thread: None,
-        };
-        let (broker, mailbox, stop) =
-            (monitor.broker.clone(), monitor.mailbox.clone(), monitor.stop.clone());
-        monitor.thread =
-            Some(std::thread::Builder::new().name("microbeat-kafka".into()).spawn(move || {
-                let (mut listed, mut is_connected, mut last) =
-                    (Instant::now(), true, BTreeMap::new());
-                loop {
-                    stop.park(POLL);
-                    let (is_last_round, to_commit) =
-                        (stop.is_raised(), mailbox.lock().to_commit.take());
-                    if let Some(offsets) = to_commit.filter(|offsets| !offsets.is_empty())
-                        && let Err(error) = broker.commit(&offsets)
-                    {
-                        log::warn!("cannot commit offsets to the consumer group: {error}");
-                        mailbox.lock().to_commit.get_or_insert(offsets);
-                    }
-                    if is_last_round {
-                        return;
-                    }
-                    let mut look = || {
-                        if listed.elapsed() >= METADATA_EVERY || !is_connected {
-                            (partitions, listed) =
-                                (broker.partitions(BACKGROUND_REQUEST)?, Instant::now());
-                        }
-                        broker.survey(&partitions, BACKGROUND_REQUEST)
-                    };
-                    let survey = look();
-                    match (&survey, std::mem::replace(&mut is_connected, survey.is_ok())) {
-                        (Ok(_), false) => context.notify(
-                            NoticeKind::Connected,
-                            format_args!("Kafka at {} answers again", broker.address),
-                        ),
-                        (Err(error), true) => context.notify(
-                            NoticeKind::Disconnected,
-                            format_args!("{error}; trying again"),
-                        ),
-                        _ => {}
-                    }
-                    if let Ok(survey) = survey {
-                        let is_news = std::mem::replace(&mut last, survey.ranges.clone()) != last;
-                        mailbox.lock().survey = Some(survey);
-                        is_news.then(|| context.wake());
-                    }
+        let (broker, mailbox) = (Arc::new(broker), Arc::<Mutex<Mailbox>>::default());
+        let kept = (broker.clone(), mailbox.clone());
+        let thread = Background::spawn("microbeat-kafka", move |stop| {
+            let (mut listed, mut is_connected, mut last) = (Instant::now(), true, BTreeMap::new());
+            loop {
+                stop.park(POLL);
+                let (is_last_round, to_commit) =
+                    (stop.is_raised(), mailbox.lock().to_commit.take());
+                if let Some(offsets) = to_commit.filter(|offsets| !offsets.is_empty())
+                    && let Err(error) = broker.commit(&offsets)
+                {
+                    log::warn!("cannot commit offsets to the consumer group: {error}");
+                    mailbox.lock().to_commit.get_or_insert(offsets);
                 }
-            })?);
-        Ok(monitor)
-    }
-}
-
-impl Drop for Monitor {
-    fn drop(&mut self) {
-        self.stop.raise();
-        self.thread.take().map(JoinHandle::join);
+                if is_last_round {
+                    return;
+                }
+                let mut look = || {
+                    if listed.elapsed() >= METADATA_EVERY || !is_connected {
+                        (partitions, listed) =
+                            (broker.partitions(BACKGROUND_REQUEST)?, Instant::now());
+                    }
+                    broker.survey(&partitions, BACKGROUND_REQUEST)
+                };
+                let survey = look();
+                match (&survey, std::mem::replace(&mut is_connected, survey.is_ok())) {
+                    (Ok(_), false) => context.notify(
+                        NoticeKind::Connected,
+                        format_args!("Kafka at {} answers again", broker.address),
+                    ),
+                    (Err(error), true) => context
+                        .notify(NoticeKind::Disconnected, format_args!("{error}; trying again")),
+                    _ => {}
+                }
+                if let Ok(survey) = survey {
+                    let is_news = std::mem::replace(&mut last, survey.ranges.clone()) != last;
+                    mailbox.lock().survey = Some(survey);
+                    is_news.then(|| context.wake());
+                }
+            }
+        })?;
+        Ok(Self { broker: kept.0, mailbox: kept.1, _thread: thread })
     }
 }

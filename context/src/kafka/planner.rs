@@ -7,8 +7,9 @@ use microbeat_dstream::{Backlog, BoxError, Changes, Demand, NoticeKind, SourceCo
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
 
+use super::broker::{Broker, Offsets, Partition, Survey, Topics, list, numbers};
 use super::client::{REQUEST, Settings};
-use super::monitor::{Broker, Monitor, Offsets, Partition, Survey, Topics, list, numbers};
+use super::monitor::Monitor;
 use super::reader::{KafkaSplit, Order, lane};
 use super::{OffsetRange, OffsetRanges, StartAt};
 

@@ -12,8 +12,8 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
+use super::broker::{Broker, Topics, list, numbers};
 use super::client::{REQUEST, Settings, Witness};
-use super::monitor::{Broker, Topics, list, numbers};
 
 /// How long a batch is tried again while the brokers are away.
 const PATIENCE: Duration = Duration::from_secs(300);

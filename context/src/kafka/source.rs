@@ -9,8 +9,8 @@ use microbeat_dstream::{
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::broker::Topics;
 use super::client::Settings;
-use super::monitor::Topics;
 use super::planner::Planner;
 use super::reader::{Decode, KafkaReader, KafkaSplit};
 use super::{KafkaRecord, Message, OffsetRange};

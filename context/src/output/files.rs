@@ -13,6 +13,9 @@ use crate::io::{failed, unless};
 
 const BUFFER: usize = 128 << 10;
 
+/// In the year 2286. A name with more digits is no batch, but something like `counts-20270101083000`.
+const FAR_FUTURE: i64 = 10_000_000_000_000;
+
 pub(super) struct FileSink<F> {
     kind: &'static str,
     dir: PathBuf,
@@ -62,9 +65,9 @@ impl<F> FileSink<F> {
             {
                 fs::remove_dir_all(self.dir.join(&name))?;
             }
-            latest = latest.max(
-                after(&self.stem).and_then(|millis| millis.parse().ok()).map(Time::from_millis),
-            );
+            let millis = after(&self.stem).and_then(|millis| millis.parse().ok());
+            latest =
+                latest.max(millis.filter(|&millis| millis < FAR_FUTURE).map(Time::from_millis));
         }
         Ok(latest)
     }

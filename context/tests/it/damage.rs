@@ -76,6 +76,23 @@ fn create_on_error_moves_an_unreadable_checkpoint_aside() {
     assert_eq!(contents(dir.path())["unreadable-7000-000000000001.log"], b"nonsense");
 }
 
+#[test]
+fn create_on_error_covers_a_seal_that_was_cut_short_after_its_output() {
+    let [dir, out] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let start = |conf| {
+        let job = resumed(conf, 0, dir.path());
+        let numbers = job.rate_stream(1);
+        numbers.save_as_text_files(out.path().join("numbers"));
+        numbers.foreach_batch(|_, _| Err("crash".into()));
+        job.start().map(|()| job)
+    };
+    start(conf(1)).unwrap().advance(1).unwrap_err();
+    std::fs::write(dir.path().join("000000000002.log"), "MICRO").unwrap();
+    assert_says(start(conf(1)).err().unwrap(), &["cut short", "create_on_error"]);
+    start(conf(1).create_on_error(true)).unwrap();
+    assert_eq!(contents(dir.path())["unreadable-0-000000000002.log"], b"MICRO");
+}
+
 proptest! {
     #![proptest_config(seeded(600))]
 

@@ -205,3 +205,12 @@ fn a_quiet_stream_can_let_the_watermark_follow_the_batch_time() {
     job.advance(6).unwrap();
     assert_eq!(counts.take_records().concat(), [0, 0, 0, 0, 1, 0]);
 }
+
+#[test]
+fn max_ahead_after_a_union_holds_for_both_sides() {
+    let job = job(1);
+    let stamped = |times| job.queue_stream(vec![times]).event_time(|&time| at(time), SECOND);
+    let both = stamped(vec![]).union(&stamped(vec![7200])).max_ahead(HOUR);
+    job.capture(&both.key_by(|_| ()).count_by_key(EventWindows::tumbling(SECOND)));
+    assert_says(job.start().and_then(|()| job.stop_gracefully()).unwrap_err(), &["past the clock"]);
+}

@@ -310,3 +310,24 @@ fn a_file_that_changes_while_reading_is_paused_is_noticed() {
     lines.retain(|line| line != "c" && line != "d");
     assert_eq!(lines, ["all new", "lines"]);
 }
+
+#[test]
+fn a_file_that_is_rewritten_after_it_was_cut_gives_no_fragments() {
+    let (dir, job) = (tempfile::tempdir().unwrap(), job(2));
+    let (path, old, new) = (dir.path().join("log"), "old line\n", "a longer new line\n");
+    append(&path, old.repeat(200_000));
+    // Each worker's later splits are waiting by the time that the first line comes.
+    let once = std::sync::Arc::new(std::sync::Once::new());
+    let lines = job.capture(
+        &job.text_file_stream(dir.path())
+            .inspect(move |_| {
+                once.call_once(|| {
+                    let mut file = File::options().write(true).open(&path).unwrap();
+                    file.write_all(new.repeat(100_000).as_bytes()).unwrap();
+                });
+            })
+            .filter(move |line| *line != old.trim_end()),
+    );
+    job.advance(2).unwrap();
+    assert!(lines.take_records().concat() == vec![new.trim_end(); 100_000]);
+}

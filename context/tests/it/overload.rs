@@ -132,6 +132,21 @@ fn an_output_that_is_always_late_does_not_starve_the_input() {
 }
 
 #[test]
+fn a_job_that_a_listener_keeps_late_still_drains() {
+    let (dir, clock) = (two_megabytes(), ManualClock::default());
+    let conf = conf(1).memory_budget(100_000).drain(true).clock(Hurried(clock.clone()));
+    let ssc = StreamingContext::new(conf, SECOND).unwrap();
+    ssc.on_event(move |event| {
+        if let Event::StreamingStarted { .. } | Event::BatchSubmitted(_) = event {
+            clock.advance(2 * SECOND);
+        }
+    });
+    let batches = ssc.text_file_stream(dir.path()).to_channel(1);
+    ssc.start().unwrap();
+    assert_eq!(batches.map(|(_, lines)| lines.len()).sum::<usize>(), 20_000);
+}
+
+#[test]
 fn a_job_that_input_makes_late_catches_up_before_it_takes_more() {
     let (dir, clock) = (two_megabytes(), ManualClock::default());
     let conf = conf(1).memory_budget(100_000).clock(Hurried(clock.clone()));

@@ -218,3 +218,70 @@ fn compaction_drops_logged_input_once_it_is_committed() {
     assert_eq!(counts, [[20], [0]]);
     assert!(crate::new_code::contents(checkpoint.path()).values().all(|file| file.len() < 1000));
 }
+
+#[test]
+fn a_sudden_stop_logs_every_batch_that_a_queue_has_accepted() {
+    let checkpoint = tempfile::tempdir().unwrap();
+    let outputs = [vec![vec![1], vec![2], vec![3]], vec![]].map(|batches| {
+        let (ticks, job) =
+            (usize::from(batches.is_empty()), resumed(conf(1), 0, checkpoint.path()));
+        let output = job.capture(&job.queue_stream(batches));
+        job.start().and_then(|()| job.advance(ticks)).and_then(|()| job.stop_now()).unwrap();
+        output.take_records().concat()
+    });
+    assert_eq!(outputs, [vec![], vec![1, 2, 3]]);
+}
+
+#[test]
+fn logged_input_that_gives_no_record_is_committed_too() {
+    let (checkpoint, (server, port)) = (tempfile::tempdir().unwrap(), crate::sockets::server());
+    let job = resumed(conf(1), 0, checkpoint.path());
+    job.capture(&job.socket_format_stream("127.0.0.1", port, Format::<u8>::json()));
+    let events = events(&job);
+    job.start().unwrap();
+    let mut client = crate::sockets::accept(&server);
+    std::io::Write::write_all(&mut client, b"\n").unwrap();
+    job.advance(1).unwrap();
+    let first = Time::from_millis(1000);
+    assert!(
+        events.try_iter().any(|event| matches!(event, Event::Checkpointed(time) if time == first))
+    );
+}
+
+#[test]
+fn an_uncommitted_batch_is_read_where_it_was_after_the_path_has_changed() {
+    let [old, new, checkpoint] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    append(old.path().join("a"), "old\n");
+    append(new.path().join("a"), "new\n");
+    let job = resumed(conf(1), 0, checkpoint.path());
+    crash_after_output(&job.text_file_stream(old.path()));
+    job.advance(1).unwrap_err();
+    let job = resumed(conf(1), 1, checkpoint.path());
+    let lines = job.capture(&job.text_file_stream(new.path()));
+    job.advance(1).unwrap();
+    assert_eq!(lines.take_records(), [["old"], ["new"]]);
+}
+
+#[test]
+fn a_bad_line_can_be_mended_though_its_file_shares_a_stream_with_a_channel() {
+    let [dir, checkpoint] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let run = |content: &str| {
+        std::fs::write(dir.path().join("a"), content).unwrap();
+        let job = resumed(conf(2), 0, checkpoint.path());
+        let (_sender, channel) = job.channel_stream();
+        let lines = job.text_file_stream(dir.path()).union(&channel);
+        let numbers = job.capture(&lines.try_map(|line| Ok(line.parse::<u8>()?)));
+        job.advance(1).map(|()| numbers.take_records())
+    };
+    run("1\nx\n").unwrap_err();
+    assert_eq!(run("1\n2\n").unwrap(), [[1, 2]]);
+}
+
+#[test]
+fn a_dated_backup_beside_the_output_is_not_taken_for_a_batch() {
+    let (out, job) = (tempfile::tempdir().unwrap(), job(1));
+    std::fs::create_dir(out.path().join("counts-20270101083000")).unwrap();
+    job.queue_stream(vec![vec![1]]).save_as_text_files(out.path().join("counts"));
+    job.advance(1).unwrap();
+    assert!(out.path().join("counts-1000").exists());
+}

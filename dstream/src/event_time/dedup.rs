@@ -3,8 +3,7 @@ use std::time::Duration;
 use microbeat_clock::Time;
 
 use super::gate::Watermark;
-use super::join::{Timeline, insert};
-use super::sessions::grain;
+use super::timeline::{Timeline, grain, insert};
 use super::{EventResults, EventStream};
 use crate::ops::Keyed;
 use crate::plan::Spec;

@@ -1,17 +1,17 @@
 //! Keeps an operator's watermark, and turns aside the records that are late for it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use microbeat_clock::Time;
 use serde::{Deserialize, Serialize};
 
 use super::EventStream;
+use crate::changes::WATERMARK_SUFFIX;
+use crate::notice::Throttle;
 use crate::plan::{NodeId, Spec, Stored, Tap};
 use crate::runtime::{Context, Flow, Lane, Operator, Port, Restore};
 use crate::{Changes, DStream, Data, Origin};
-
-const LOG_EVERY: Duration = Duration::from_secs(10);
 
 /// The same on every worker.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ struct Gate<T, F> {
     marks: Marks,
     is_unsaved: bool,
     late: Port<(Time, T)>,
-    logged: Option<Instant>,
+    warnings: Throttle,
 }
 
 impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> {
@@ -49,13 +49,12 @@ impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> 
     ) -> Flow {
         let earliest = (self.earliest)(self.marks.watermark);
         if let Some((time, _)) = chunk.iter().find(|(time, _)| *time < earliest) {
-            if self.logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+            if self.warnings.allows() {
                 let (operator, watermark) =
                     (cx.plan.specs[self.node].label(), self.marks.watermark);
                 log::warn!(
                     "{operator}: records are late, such as one at {time} under a watermark of {watermark}"
                 );
-                self.logged = Some(Instant::now());
             }
             let mut late: Vec<_> = chunk.extract_if(.., |(time, _)| *time < earliest).collect();
             cx.report(self.node).late_records += late.len() as u64;
@@ -156,7 +155,7 @@ impl Watermark {
 impl<T: Data> EventStream<T> {
     #[track_caller]
     pub(super) fn gate(&self, earliest: impl Fn(Time) -> Time + Copy + Send + 'static) -> Gated<T> {
-        let stored = Some(Stored { suffix: "/watermark", signature: "watermark".into() });
+        let stored = Some(Stored { suffix: WATERMARK_SUFFIX, signature: "watermark".into() });
         let (stampers, disorder, idle) = (self.stampers.clone(), self.disorder, self.idle);
         let timely = self.timed.unary(Spec { stored, ..Spec::new("gate") }, move |assembly| Gate {
             node: assembly.node,
@@ -172,7 +171,7 @@ impl<T: Data> EventStream<T> {
             },
             is_unsaved: false,
             late: assembly.port(Tap::Side),
-            logged: None,
+            warnings: Throttle::default(),
         });
         Gated { late: timely.tap(Tap::Side), watermark: Watermark(timely.edge.node), timely }
     }

@@ -1,23 +1,14 @@
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use microbeat_clock::Time;
 
 use super::gate::Watermark;
-use super::sessions::grain;
+use super::timeline::{Timeline, grain, insert};
 use super::{EventResults, EventStream};
 use crate::ops::{Keyed, Side};
 use crate::plan::Spec;
 use crate::runtime::{Context, Flow, Operator, Port, Restore};
 use crate::{Changes, Key, Origin, Storable};
-
-/// Values in order of event time.
-pub(super) type Timeline<V> = VecDeque<(Time, V)>;
-
-/// Puts `value` after all that are not later.
-pub(super) fn insert<V>(timeline: &mut Timeline<V>, time: Time, value: V) {
-    timeline.insert(timeline.partition_point(|(other, _)| *other <= time), (time, value));
-}
 
 fn near<V>(timeline: &Timeline<V>, time: Time, bound: Duration) -> impl Iterator<Item = &V> {
     let first = timeline.partition_point(|(other, _)| *other < time - bound);

@@ -7,6 +7,7 @@ mod dedup;
 mod gate;
 mod join;
 mod sessions;
+mod timeline;
 mod windows;
 
 use std::fmt::Debug;
@@ -33,7 +34,8 @@ pub struct EventStream<T> {
     stampers: Vec<NodeId>,
     disorder: Duration,
     idle: Option<Duration>,
-    max_ahead: Arc<Mutex<Duration>>,
+    /// The limit of each stamper.
+    max_ahead: Vec<Arc<Mutex<Duration>>>,
 }
 
 impl<T: Data> DStream<T> {
@@ -96,7 +98,13 @@ impl<T: Data> DStream<T> {
                 }
             },
         );
-        EventStream { stampers: vec![timed.edge.node], timed, disorder, idle: None, max_ahead }
+        EventStream {
+            stampers: vec![timed.edge.node],
+            timed,
+            disorder,
+            idle: None,
+            max_ahead: vec![max_ahead],
+        }
     }
 }
 
@@ -104,7 +112,8 @@ impl<T: Data> EventStream<T> {
     /// A time further than this past the clock makes a bad record. A day by default.
     #[track_caller]
     pub fn max_ahead(self, limit: Duration) -> Self {
-        self.timed.configure("max_ahead", || *self.max_ahead.lock() = limit);
+        self.timed
+            .configure("max_ahead", || self.max_ahead.iter().for_each(|max| *max.lock() = limit));
         self
     }
 
@@ -169,7 +178,8 @@ impl<T: Data> EventStream<T> {
             stampers,
             disorder: self.disorder.max(other.disorder),
             idle: self.idle.max(other.idle),
-            ..self.with(self.timed.union(&other.timed))
+            max_ahead: [&self.max_ahead[..], &other.max_ahead].concat(),
+            timed: self.timed.union(&other.timed),
         }
     }
 

@@ -4,6 +4,7 @@ use microbeat_clock::Time;
 use smallvec::SmallVec;
 
 use super::gate::Watermark;
+use super::timeline::grain;
 use super::{EventResults, EventStream, Span};
 use crate::ops::{Combiner, Keyed};
 use crate::plan::Spec;
@@ -88,11 +89,6 @@ where
     fn state_size(&self) -> usize {
         self.state.len()
     }
-}
-
-/// How finely keys that expire after about `span` share their alarms.
-pub(super) fn grain(span: Duration) -> Option<Duration> {
-    Some((span / 16).max(Duration::from_millis(1)))
 }
 
 impl<K: Key, V: Storable> EventStream<(K, V)> {

@@ -1,7 +1,7 @@
 //! What the operators of one worker share.
 
 use std::cell::{Cell, RefCell, RefMut};
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::mesh::{Channel, Mesh};
 use super::protocol::Reply;
-use super::{Flow, Settings, StageReport};
+use super::{Flow, Router, Settings, StageReport};
 use crate::plan::{NodeId, Plan};
 use crate::{Batch, BoxError, Notice, NoticeKind, RunError};
 
@@ -210,32 +210,5 @@ impl Context {
         let (now, from) = (Instant::now(), self.running.replace(to));
         let since = self.since.replace(now);
         from.inspect(|&node| self.report(node).busy += now - since)
-    }
-}
-
-/// Hashes keys, for tables and to choose their worker. All workers of a run agree on it.
-#[derive(Clone)]
-pub(crate) struct Router {
-    hasher: foldhash::quality::FixedState,
-    workers: u64,
-}
-
-impl Router {
-    pub(crate) fn new(seed: u64, workers: usize) -> Self {
-        Self { hasher: foldhash::quality::FixedState::with_seed(seed), workers: workers as u64 }
-    }
-
-    #[inline(always)]
-    #[allow(clippy::manual_hash_one, reason = "`hash_one` is often left as a call")]
-    pub(crate) fn hash<K: Hash + ?Sized>(&self, key: &K) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        key.hash(&mut hasher);
-        hasher.finish()
-    }
-
-    /// Tables use both ends of the hash, so this goes by its middle.
-    #[inline(always)]
-    pub(crate) fn owner<K: Hash + ?Sized>(&self, key: &K) -> usize {
-        ((u64::from((self.hash(key) >> 12) as u32) * self.workers) >> 32) as usize
     }
 }

@@ -32,8 +32,7 @@ impl Control {
         self.wake();
     }
 
-    /// Whether a graceful stop was asked for.
-    pub fn is_stop_requested(&self) -> bool {
+    pub(super) fn is_stop_requested(&self) -> bool {
         self.0.stop_requested.load(Ordering::SeqCst)
     }
 

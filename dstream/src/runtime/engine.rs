@@ -8,10 +8,11 @@ use std::time::Duration;
 use microbeat_clock::Time;
 
 use super::crew::Crew;
-use super::handover::{Closed, Resume, SealedInput, by_group};
+use super::handover::{Closed, Resume, SealedInput};
 use super::intake::{Intake, with_source};
 use super::mesh::{Channel, Packed};
 use super::protocol::{Command, Reply, Told};
+use super::report::by_group;
 use super::writing::sink_context;
 use super::{Look, Peers, Progress, Settings, StageReport};
 use crate::plan::{NodeId, Plan, Role};
@@ -202,8 +203,9 @@ impl Engine {
             spec.role == Role::Output && cx.is_due(node)
         };
         let outputs: Vec<_> = cx.plan.live().filter(due).map(|(node, _)| node).collect();
-        let is_quiet =
-            self.intake.records == 0 && outputs.iter().all(|node| stages[node].records_in == 0);
+        let is_quiet = self.intake.records == 0
+            && !self.intake.has_logged
+            && outputs.iter().all(|node| stages[node].records_in == 0);
         let named =
             |(node, partitions): (NodeId, _)| (cx.plan.specs[node].state_name(), partitions);
         let input = SealedInput {

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::StageReport;
 use crate::NamedChanges;
-use crate::plan::{NodeId, Plan};
 
 /// Where a run takes up.
 #[derive(Clone, Debug, Default)]
@@ -51,23 +50,4 @@ pub struct Closed {
     pub positions: NamedChanges,
     /// How the operators' state has changed.
     pub changes: NamedChanges,
-}
-
-/// Sums the reports of the nodes that one call made, leaving out records that pass among them.
-pub(super) fn by_group(plan: &Plan, nodes: BTreeMap<NodeId, StageReport>) -> Vec<StageReport> {
-    let mut groups = BTreeMap::<NodeId, StageReport>::new();
-    for (node, mut report) in nodes {
-        let spec = &plan.specs[node];
-        if spec.parents.iter().any(|edge| plan.specs[edge.node].group == spec.group) {
-            report.records_in = 0;
-        }
-        if node != spec.group {
-            report.records_out = 0;
-        }
-        match groups.get_mut(&spec.group) {
-            Some(group) => group.absorb(&report),
-            None => drop(groups.insert(spec.group, StageReport { id: spec.group, ..report })),
-        }
-    }
-    groups.into_values().collect()
 }

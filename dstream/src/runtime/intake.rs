@@ -74,6 +74,9 @@ pub(super) struct Intake {
     /// Whether sources were asked for the open batch.
     pub(super) was_asked: bool,
     pub(super) stopping: bool,
+    is_salvaging: bool,
+    /// Whether the open batch has input that is in the log, even if no record came of it.
+    pub(super) has_logged: bool,
     /// An error that waits until the input accepted so far has been output.
     pub(super) halt: Option<RunError>,
 }
@@ -121,6 +124,8 @@ impl Intake {
             poll: Duration::MAX,
             was_asked: false,
             stopping: false,
+            is_salvaging: false,
+            has_logged: false,
             halt: None,
         };
         intake.open_batch(cx);
@@ -128,7 +133,8 @@ impl Intake {
     }
 
     pub(super) fn open_batch(&mut self, cx: &Context) {
-        (self.held, self.splits, self.records, self.was_asked) = (0, 0, 0, false);
+        (self.held, self.splits, self.records) = (0, 0, 0);
+        (self.was_asked, self.has_logged) = (false, false);
         for feed in &mut self.feeds {
             let share =
                 cx.plan.specs[feed.node].max_rate.unwrap_or(0.0) * cx.plan.interval().as_secs_f64();
@@ -225,6 +231,7 @@ impl Intake {
 
     /// Journals, without reading it, all that stopped receivers had accepted.
     pub(super) fn salvage(&mut self, cx: &Context) -> Result<(), RunError> {
+        self.is_salvaging = true;
         for index in 0..self.feeds.len() {
             while self.feeds[index].recovery == Recovery::Log
                 && !self.ask(cx, index, Look::Thorough)?.1.is_empty()
@@ -289,8 +296,12 @@ impl Intake {
             feed.throttled |= feed.in_flight == 0;
             return Ok((Supply::Open, Vec::new()));
         }
-        let terms =
-            Terms { max_records: allowance.map(|left| left as u64), look, workers: cx.workers() };
+        let terms = Terms {
+            max_records: allowance.map(|left| left as u64),
+            look,
+            workers: cx.workers(),
+            is_salvage: self.is_salvaging,
+        };
         let mut offers = Vec::new();
         let supply = match with_source(cx, feed.node, |source| {
             source.plan(terms, &mut self.poll, &mut offers)
@@ -320,6 +331,7 @@ impl Intake {
         self.queued[worker] += 1;
         self.splits += 1;
         self.feed(task.node).in_flight += 1;
+        self.has_logged |= self.feed(task.node).recovery == Recovery::Log;
         cx.mesh.send(worker, Channel::Command, Command::Read(task)).map_err(RunError::engine)
     }
 
@@ -330,11 +342,13 @@ impl Intake {
     /// How many more splits `worker` may be given.
     fn room(&self, worker: usize) -> usize {
         let on_the_way = if worker < self.local_workers { 0 } else { ON_THE_WAY };
-        (self.queue_depth + on_the_way).saturating_sub(self.queued[worker])
+        self.queue_depth.saturating_sub(self.queued[worker].saturating_sub(on_the_way))
     }
 
     fn least_busy(&self) -> usize {
-        (0..self.queued.len()).min_by_key(|&worker| Reverse(self.room(worker))).unwrap_or(0)
+        (0..self.queued.len())
+            .min_by_key(|&worker| (Reverse(self.room(worker)), self.queued[worker]))
+            .unwrap_or(0)
     }
 
     fn has_room(&self) -> bool {

@@ -1,14 +1,14 @@
 //! What worker 0 and the other workers say to each other.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use microbeat_clock::Time;
 use serde::{Deserialize, Serialize};
 
+use super::StageReport;
 use super::mesh::Packed;
 use crate::plan::NodeId;
-use crate::{Backlog, BadRecord, Batch, Changes, Notice, RunError};
+use crate::{BadRecord, Batch, Changes, Notice, RunError};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command {
@@ -43,7 +43,7 @@ pub(super) enum Reply {
         changes: Vec<(NodeId, Changes)>,
     },
     Prepared(Result<Packed, Failure>),
-    /// A node whose policy is to stop has met a bad record.
+    /// A node whose policy is to stop has met a bad record, from this source if that is known.
     Halt(NodeId, BadRecord),
     Notice(Notice),
     StopRequested,
@@ -75,6 +75,8 @@ impl Told {
             Some(RunError::PeerLost { peer, cause }) => {
                 Self::PeerLost { peer: peer.clone(), cause: cause.clone() }
             }
+            // It ends up on the other process's dashboard.
+            Some(RunError::BadRecord(bad)) => Self::Error(bad.without_content()),
             _ => Self::Error(message),
         }
     }
@@ -102,43 +104,5 @@ impl Serialize for Failure {
 impl<'de> Deserialize<'de> for Failure {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Told::deserialize(deserializer).map(Self::Told)
-    }
-}
-
-/// What one stage did in one batch, over all workers.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct StageReport {
-    /// The [`StageInfo::id`](crate::StageInfo::id).
-    pub id: usize,
-    /// Records that came in.
-    pub records_in: u64,
-    /// Records that went out.
-    pub records_out: u64,
-    /// Time spent in this stage alone, summed over the workers.
-    pub busy: Duration,
-    /// Bad records met.
-    pub bad_records: u64,
-    /// Records that came too late for their event time.
-    pub late_records: u64,
-    /// Keys, or for a plain window records, that it holds across batches.
-    pub state_size: u64,
-    /// The watermark after this batch, if it has one.
-    pub watermark: Option<Time>,
-    /// For a source, what it had waiting at the seal.
-    pub backlog: Backlog,
-    /// For a source, whether the budget or its `max_rate` held it back.
-    pub throttled: bool,
-}
-
-impl StageReport {
-    pub(super) fn absorb(&mut self, other: &Self) {
-        self.records_in += other.records_in;
-        self.records_out += other.records_out;
-        self.busy += other.busy;
-        self.bad_records += other.bad_records;
-        self.late_records += other.late_records;
-        self.state_size += other.state_size;
-        self.watermark = self.watermark.max(other.watermark);
     }
 }

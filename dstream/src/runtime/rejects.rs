@@ -2,14 +2,12 @@
 
 use std::fmt;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
 use super::protocol::Reply;
 use super::{Assembly, Context, Flow, Port};
+use crate::notice::Throttle;
 use crate::plan::{NodeId, Tap};
 use crate::{BadRecord, Notice, NoticeKind, OnBadRecord, Origin, Text};
-
-const LOG_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Rejects {
     cx: Rc<Context>,
@@ -18,7 +16,7 @@ pub(crate) struct Rejects {
     dead_letters: Port<BadRecord>,
     /// Whether the next bad record is the one that stops the job.
     halts: bool,
-    logged: Option<Instant>,
+    warnings: Throttle,
     total: u64,
     /// The origin that records came from last, and how many did.
     numbered: (Origin, usize),
@@ -33,7 +31,7 @@ impl Rejects {
             label: assembly.spec().label(),
             dead_letters: assembly.port(Tap::BadRecords),
             halts: policy == OnBadRecord::Stop,
-            logged: None,
+            warnings: Throttle::default(),
             total: 0,
             numbered: Default::default(),
         }
@@ -52,9 +50,10 @@ impl Rejects {
         if self.dead_letters.is_connected() {
             self.dead_letters.give_all(origin, [record])
         } else if std::mem::take(&mut self.halts) {
-            self.cx.reply(Reply::Halt(self.node, record))
+            let source = self.cx.lane.get().map(|(source, _)| source);
+            self.cx.reply(Reply::Halt(source.unwrap_or(self.node), record))
         } else {
-            if self.logged.is_none_or(|at| at.elapsed() >= LOG_EVERY) {
+            if self.warnings.allows() {
                 // The cause may quote the record, so only the log has it.
                 log::warn!("{record}; skipped ({} so far on this worker)", self.total);
                 let message = format!(
@@ -66,7 +65,6 @@ impl Rejects {
                     kind: NoticeKind::BadRecordsSkipped,
                     message,
                 }))?;
-                self.logged = Some(Instant::now());
             }
             Ok(())
         }

@@ -38,8 +38,13 @@ impl Settings {
             durable: false,
             draining: false,
             clock: Arc::new(SystemClock),
-            seed: std::hash::RandomState::new().hash_one(()),
+            seed: Self::random_seed(),
             control: Control::default(),
         }
+    }
+
+    /// A new value for [`seed`](Self::seed).
+    pub fn random_seed() -> u64 {
+        std::hash::RandomState::new().hash_one(())
     }
 }

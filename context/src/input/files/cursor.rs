@@ -2,11 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
+
+use crate::io::unless;
 
 /// So many bytes at each end of what was read make up a file's fingerprint.
 const PRINT: u64 = 256;
@@ -44,6 +46,23 @@ pub(super) fn fingerprint(file: &File, covered: u64) -> io::Result<u32> {
     file.read_exact_at(&mut bytes[..length], 0)?;
     file.read_exact_at(&mut bytes[length..2 * length], covered - length as u64)?;
     Ok(crc32fast::hash(&bytes[..2 * length]))
+}
+
+impl Cursor {
+    pub(super) fn witness(&self) -> Witness {
+        Witness(self.covered, self.print)
+    }
+}
+
+/// Tells whether a file still begins as it did when a cursor had covered so many bytes.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Witness(u64, u32);
+
+impl Witness {
+    pub(super) fn holds_for(self, file: &File) -> io::Result<bool> {
+        Ok(self.0 == 0
+            || unless(ErrorKind::UnexpectedEof, fingerprint(file, self.0))? == Some(self.1))
+    }
 }
 
 /// A file's cursor, and what this run has seen of it.

@@ -61,10 +61,7 @@ impl OpenFile {
             (tracked.is_examined, tracked.has_tail) =
                 (tracked.unchanged_for() > CLOCK_GRAIN, false);
             let cursor = &mut tracked.cursor;
-            if cursor.covered > 0
-                && unless(ErrorKind::UnexpectedEof, fingerprint(&file, cursor.covered))?
-                    != Some(cursor.print)
-            {
+            if !cursor.witness().holds_for(&file)? {
                 let message = format_args!(
                     "{} was truncated or rewritten, and is read from its start",
                     path.display()
@@ -135,20 +132,30 @@ impl OpenFile {
     ) -> io::Result<Step> {
         let content = match &mut self.archive {
             Some(archive) => archive.inflate(tracked, is_final, max_records),
-            None => self.cut(tracked, is_final, max_records, context),
+            None => {
+                let before = tracked.cursor.clone();
+                self.cut(tracked, is_final, max_records, context).and_then(|content| {
+                    // Only now, so that the cursor never takes up new content in its middle.
+                    if before.witness().holds_for(&self.file)? {
+                        return Ok(content);
+                    }
+                    tracked.cursor = before;
+                    Ok(None)
+                })
+            }
         };
-        // A file that shrinks under us is noticed at the next look.
+        // A file that shrinks or is rewritten under us is started anew at the next look.
         Ok(unless(ErrorKind::UnexpectedEof, content)
             .map_err(failed("read", &self.path))?
             .flatten()
             .map_or(Step::Done, |content| {
-                let (name, file) = (tracked.cursor.name.clone(), self.file.clone());
+                let (file, durable) = (self.file.clone(), context.is_durable());
                 Step::Split(Box::new(FileSplit::new(
                     self.id,
-                    name,
+                    &tracked.cursor,
                     file,
                     content,
-                    context.is_durable(),
+                    durable,
                 )))
             }))
     }
@@ -162,8 +169,7 @@ impl OpenFile {
     ) -> io::Result<Option<Content>> {
         let (cursor, unit) = (&mut tracked.cursor, self.framing.unit() as u64);
         let start = cursor.offset.max(self.mark);
-        // If it was rewritten while reading paused, the next look starts it anew.
-        if start >= self.size || fingerprint(&self.file, cursor.covered)? != cursor.print {
+        if start >= self.size {
             return Ok(None);
         }
         let plain = |range, defect| {

@@ -12,6 +12,7 @@ use flate2::bufread::MultiGzDecoder;
 use microbeat_dstream::{BoxError, Data, Emitter, SplitReader};
 use serde::{Deserialize, Serialize};
 
+use super::cursor::{Cursor, Witness};
 use super::listing::{FileId, Pattern};
 use crate::input::format::About;
 use crate::input::framing::Framing;
@@ -23,8 +24,14 @@ use crate::io::{failed, unless};
 pub struct FileSplit {
     id: FileId,
     name: OsString,
+    /// What `name` was under when it was read, since a replay may have another path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    root: Option<OsString>,
     content: Content,
     checksum: Checksum,
+    /// Of the file as it was cut, until the range has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    witness: Option<Witness>,
     /// Within a process, this keeps hold of a file that is renamed or removed meanwhile.
     #[serde(skip)]
     file: Option<Arc<File>>,
@@ -52,14 +59,16 @@ enum Checksum {
 impl FileSplit {
     pub(super) fn new(
         id: FileId,
-        name: OsString,
+        cursor: &Cursor,
         file: Arc<File>,
         content: Content,
         durable: bool,
     ) -> Self {
         Self {
             id,
-            name,
+            name: cursor.name.clone(),
+            witness: Some(cursor.witness()),
+            root: None,
             content,
             checksum: if durable { Checksum::Wanted } else { Checksum::Unwanted },
             file: Some(file),
@@ -151,9 +160,13 @@ fn count_before(
 
 impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
     fn read(&mut self, split: &mut FileSplit, out: &mut Emitter<'_, T>) -> Result<(), BoxError> {
-        let FileSplit { id, name, content, checksum, file } = split;
-        let (path, mut file, start) =
-            (self.pattern.root.join(name), file.take(), content.range.start);
+        let FileSplit { id, name, root, content, checksum, witness, file } = split;
+        let witness = witness.take();
+        if *checksum == Checksum::Wanted {
+            *root = Some(self.pattern.root.clone().into());
+        }
+        let root = root.as_ref().map_or(&*self.pattern.root, Path::new);
+        let (path, mut file, start) = (root.join(name), file.take(), content.range.start);
         let is_replay = matches!(checksum, Checksum::Is(_));
         let unusable = |what: &str| match is_replay {
             true => format!(
@@ -173,14 +186,16 @@ impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
                     file = self.open(*id, &path).map_err(failed("read", &path))?;
                 }
                 let file = file.as_ref().ok_or_else(|| unusable("is gone"))?;
-                if unless(ErrorKind::UnexpectedEof, self.load(*id, file, content))
-                    .map_err(failed("read", &path))?
-                    .is_none()
-                {
+                let mut load =
+                    || match unless(ErrorKind::UnexpectedEof, self.load(*id, file, content))? {
+                        Some(()) => witness.map_or(Ok(true), |witness| witness.holds_for(file)),
+                        None => Ok(false),
+                    };
+                if !load().map_err(failed("read", &path))? {
                     if is_replay {
                         return Err(unusable("has changed").into());
                     }
-                    // It was truncated just now, which the planner will notice and report.
+                    // It was truncated or rewritten just now, which the planner will notice and report.
                     (content.range, content.about) = (0..0, About::default());
                     self.bytes.clear();
                 }

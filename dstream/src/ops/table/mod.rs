@@ -174,10 +174,10 @@ impl<K: Hash + Eq, C> Table<K, C> {
     /// Empties the table, in the order that keys were first seen. To use it again, take them all.
     pub(super) fn drain(&mut self) -> impl Iterator<Item = (K, C)> {
         let mut len = mem::take(&mut self.len);
-        let is_mostly_unused = len < self.entries.len() / 32;
+        let is_mostly_unused = len + GROUP < self.entries.len() / 32;
         self.mostly_unused_for = if is_mostly_unused { self.mostly_unused_for + 1 } else { 0 };
         if self.mostly_unused_for >= SHRINK_AFTER {
-            self.index = Index::with_room_for(0);
+            (self.index, self.mostly_unused_for) = (Index::with_room_for(0), 0);
             self.entries.truncate(len);
             self.entries.shrink_to_fit();
         } else if len > 0 {
@@ -268,4 +268,15 @@ impl<K, C> Default for Table<K, C> {
             mostly_unused_for: 0,
         }
     }
+}
+
+#[test]
+fn a_table_gives_memory_back_and_counts_on() {
+    let (router, mut table) = (Router::new(1, 1), Table::default());
+    for keys in [100_000].into_iter().chain([3; 300]) {
+        let mut pairs = Vec::from_iter((0..keys.max(900)).map(|n| (n % keys, 1)));
+        table.fold(&router, &mut pairs, |one| one, |a, b| a + b).unwrap();
+        assert!(table.drain().eq((0..keys).map(|key| (key, keys.max(900) / keys))));
+    }
+    assert!(table.entries.capacity() <= 2 * GROUP && table.index.room() <= 2 * GROUP);
 }
