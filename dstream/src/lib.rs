@@ -42,6 +42,7 @@ mod runtime;
 mod sink;
 mod source;
 mod stream;
+mod table;
 mod text;
 
 use std::hash::Hash;

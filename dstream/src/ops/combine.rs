@@ -2,9 +2,9 @@
 
 use std::mem::replace;
 
-use super::table::Table;
 use crate::plan::{NodeId, Spec};
 use crate::runtime::{Context, Flow, Operator, Port, Router};
+use crate::table::Table;
 use crate::{DStream, Key, Origin, Storable, codec};
 
 /// Results leave in parcels of this many, so that their owner merges some while others travel.
@@ -47,7 +47,7 @@ where
         _: &mut Port<(K, C)>,
     ) -> Flow {
         let (before, Combiner { create, add, .. }) = (self.table.len(), &mut self.functions);
-        self.table.fold(&cx.router, chunk, create, add)?;
+        self.table.fold(&cx.router, chunk, create, add);
         // The newest entry stands for all that are new.
         if let (new @ 1.., Some(newest)) = (self.table.len() - before, self.table.newest()) {
             cx.hold_bytes(new * codec::footprint(newest));
@@ -72,7 +72,7 @@ where
             let mut rest = outboxes.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty());
             rest.try_for_each(|(owner, pairs)| cx.send(self.node, owner, pairs))?;
             cx.receive_each(self.node, |mut pairs| {
-                self.table.fold(&cx.router, &mut pairs, |first| first, &mut self.functions.merge)
+                self.table.fold(&cx.router, &mut pairs, |first| first, &mut self.functions.merge);
             })?;
         }
         out.give_all(&Origin::new(cx.index() as u64), self.table.drain())

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::table::Table;
 use crate::plan::Spec;
 use crate::runtime::{Context, Flow, Operator, Port};
-use crate::{DStream, Data, Key, Origin, Storable};
+use crate::table::Table;
+use crate::{BoxError, DStream, Data, Key, Origin, Storable};
 
 /// A record of one of two streams that share a shuffle.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,7 +41,8 @@ impl<K: Key, V, G: Data + Default, F: Fn(V, &mut G) + 'static> Operator<(K, V)> 
         chunk: &mut Vec<(K, V)>,
         _: &mut Port<(K, G)>,
     ) -> Flow {
-        self.groups.gather(&cx.router, chunk, &self.add)
+        self.groups.gather(&cx.router, chunk, &self.add);
+        Ok(())
     }
 
     fn close(&mut self, cx: &Context, out: &mut Port<(K, G)>) -> Flow {
@@ -69,7 +70,7 @@ where
         chunk: &mut Vec<(K, Side<V, W>)>,
         out: &mut Port<(K, P)>,
     ) -> Flow {
-        self.right.visit(
+        self.right.visit::<_, BoxError>(
             &cx.router,
             chunk,
             #[inline(always)]

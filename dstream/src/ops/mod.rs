@@ -12,7 +12,6 @@ mod panes;
 mod partitions;
 mod reduce_window;
 mod shuffle;
-mod table;
 mod union;
 mod update_state;
 mod window;

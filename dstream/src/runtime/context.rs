@@ -108,10 +108,7 @@ impl Context {
         node: NodeId,
     ) -> Result<Vec<T>, BoxError> {
         let mut parcels = Vec::new();
-        self.finish_shuffle(node, |from, value| {
-            parcels.push((from, value));
-            Ok(())
-        })?;
+        self.finish_shuffle(node, |from, value| parcels.push((from, value)))?;
         parcels.sort_by_key(|(from, _)| *from);
         Ok(parcels.into_iter().map(|(_, value)| value).collect())
     }
@@ -120,7 +117,7 @@ impl Context {
     pub(crate) fn receive_each<T: DeserializeOwned + 'static>(
         &self,
         node: NodeId,
-        mut take: impl FnMut(T) -> Flow,
+        mut take: impl FnMut(T),
     ) -> Flow {
         self.finish_shuffle(node, |_, value| take(value))
     }
@@ -128,7 +125,7 @@ impl Context {
     fn finish_shuffle<T: DeserializeOwned + 'static>(
         &self,
         node: NodeId,
-        mut take: impl FnMut(usize, T) -> Flow,
+        mut take: impl FnMut(usize, T),
     ) -> Flow {
         self.mesh.end_round();
         loop {
@@ -137,7 +134,7 @@ impl Context {
             let next = self.mesh.next_of_round(Channel::Shuffle(node));
             self.switch(Some(node));
             let Some((from, body)) = next? else { return Ok(()) };
-            take(from, body.unpack()?)?;
+            take(from, body.unpack()?);
         }
     }
 

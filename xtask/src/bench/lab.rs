@@ -12,6 +12,9 @@ use crate::process::{Run, cargo, root, target_dir};
 /// For Rust programs. A JVM warms up and then runs three times, or once if a run takes long.
 pub(super) const RUNS: usize = 7;
 
+/// For microbeat against itself, where a few percent matter.
+pub(super) const CLOSE_RUNS: usize = 31;
+
 pub(super) struct Lab {
     pub(super) dir: PathBuf,
     pub(super) program: PathBuf,
@@ -27,9 +30,16 @@ pub(super) const ZIPF: Corpus = Corpus { name: "zipf", words: 44e6 };
 pub(super) const WIDE: Corpus = Corpus { name: "wide", words: 34e6 };
 
 /// Runs the commands in turn, `RUNS` times over, so that a noisy spell strikes all alike.
-pub(super) fn side_by_side<const N: usize>(mut commands: [Command; N]) -> Result<[Runs; N]> {
+pub(super) fn side_by_side<const N: usize>(commands: [Command; N]) -> Result<[Runs; N]> {
+    in_turn(RUNS, commands)
+}
+
+pub(super) fn in_turn<const N: usize>(
+    times: usize,
+    mut commands: [Command; N],
+) -> Result<[Runs; N]> {
     let mut runs = [(); N].map(|()| Runs::default());
-    for _ in 0..RUNS {
+    for _ in 0..times {
         for (command, runs) in commands.iter_mut().zip(&mut runs) {
             runs.0.extend(Runs::parse(&command.read()?).0);
         }

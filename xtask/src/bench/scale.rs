@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::figures::Target::{self, AtLeast, AtMost};
 use super::figures::{Runs, alone, fraction, ratio};
-use super::lab::{Lab, RUNS, ZIPF, once, side_by_side};
+use super::lab::{CLOSE_RUNS, Lab, ZIPF, once, side_by_side};
 use crate::Result;
 use crate::process::{Run, free_ports, fresh_secret, peers};
 
@@ -34,7 +34,7 @@ fn in_cluster(lab: &Lab, processes: usize, args: &[&str]) -> Result<(Runs, f64)>
 
 pub(super) fn cluster(lab: &Lab) -> Result {
     let (parts, mut two, mut one) = (lab.parts(ZIPF, 16)?, Runs::default(), Runs::default());
-    for _ in 0..RUNS {
+    for _ in 0..CLOSE_RUNS {
         two.0.extend(in_cluster(lab, 2, &["count:cluster", &parts])?.0.0);
         one.0.extend(once(lab.ours(&["count:cluster", &parts]))?.0);
     }

@@ -2,7 +2,7 @@
 
 use super::figures::Target::{AtLeast, AtMost};
 use super::figures::{Runs, Target, alone, ratio};
-use super::lab::{Lab, WIDE, ZIPF, once, side_by_side};
+use super::lab::{CLOSE_RUNS, Lab, WIDE, ZIPF, in_turn, once, side_by_side};
 use crate::Result;
 use crate::process::Run;
 
@@ -70,11 +70,9 @@ pub(super) fn state(lab: &Lab) -> Result {
         lab.answer(&parts, "changed-totals")?,
         once(lab.jvm("spark", &["map-state", &parts, "4", "3"])?)?,
     );
-    let [plain, durable, differential] = side_by_side([
-        lab.ours(&["map-state", &parts]),
-        lab.ours(&["map-state:checkpoint", &parts]),
-        lab.rust("differential", &parts)?,
-    ])?;
+    let ours = |mode| lab.ours(&[mode, &parts]);
+    let [plain, durable] = in_turn(CLOSE_RUNS, [ours("map-state"), ours("map-state:checkpoint")])?;
+    let [differential] = side_by_side([lab.rust("differential", &parts)?])?;
     let race =
         |work, ours, peer, least| race(work, ZIPF.words, &answer, ours, peer, AtLeast(least));
     race("Running totals, M words/s", &plain, ("Spark `mapWithState`", spark.clone()), 10.0)?;

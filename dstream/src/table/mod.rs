@@ -7,11 +7,11 @@
 
 mod index;
 
+use std::convert::Infallible;
 use std::hash::Hash;
 use std::mem;
 use std::vec::Drain;
 
-use crate::BoxError;
 use crate::raw::{HugePages, prefetch};
 use crate::runtime::{Flow, Router};
 use index::Index;
@@ -24,9 +24,9 @@ const SHRINK_AFTER: u8 = 8;
 type LargeVec<T> = allocator_api2::vec::Vec<T, HugePages>;
 
 /// Empty past the table's end, while a closure has its content, and once that was extracted.
-pub(super) type Entry<K, C> = Option<(K, C)>;
+pub(crate) type Entry<K, C> = Option<(K, C)>;
 
-pub(super) struct Table<K, C> {
+pub(crate) struct Table<K, C> {
     index: Index,
     entries: LargeVec<Entry<K, C>>,
     len: usize,
@@ -42,14 +42,14 @@ struct Hints {
 
 impl<K: Hash + Eq, C> Table<K, C> {
     /// Drains `pairs` into the table, in order.
-    pub(super) fn fold<V>(
+    pub(crate) fn fold<V>(
         &mut self,
         router: &Router,
         pairs: &mut Vec<(K, V)>,
         mut create: impl FnMut(V) -> C,
         mut add: impl FnMut(C, V) -> C,
-    ) -> Flow {
-        self.visit(
+    ) {
+        let Ok(()) = self.visit::<_, Infallible>(
             router,
             pairs,
             #[inline(always)]
@@ -59,20 +59,19 @@ impl<K: Hash + Eq, C> Table<K, C> {
                 fill(entry, Some((key, add(so_far, value))));
                 Ok(None)
             },
-        )
+        );
     }
 
     /// Like `fold`, for a large `C` that is better changed in place than moved.
-    pub(super) fn gather<V>(
+    pub(crate) fn gather<V>(
         &mut self,
         router: &Router,
         pairs: &mut Vec<(K, V)>,
         add: impl Fn(V, &mut C),
-    ) -> Flow
-    where
+    ) where
         C: Default,
     {
-        self.visit(
+        let Ok(()) = self.visit::<_, Infallible>(
             router,
             pairs,
             #[inline(always)]
@@ -84,17 +83,17 @@ impl<K: Hash + Eq, C> Table<K, C> {
                 );
                 Ok(new)
             },
-        )
+        );
     }
 
     /// Drains `pairs`, and shows each with its key's entry. For a key without one, `visit` can return one.
     #[inline(always)]
-    pub(super) fn visit<V>(
+    pub(crate) fn visit<V, E>(
         &mut self,
         router: &Router,
         pairs: &mut Vec<(K, V)>,
-        mut visit: impl Visit<K, C, V>,
-    ) -> Flow {
+        mut visit: impl Visit<K, C, V, E>,
+    ) -> Result<(), E> {
         let mut hints = Hints { hashes: [0; GROUP], guesses: [0; GROUP] };
         let mut pairs = pairs.drain(..);
         while let group @ 1.. = pairs.len().min(GROUP) {
@@ -148,7 +147,7 @@ impl<K: Hash + Eq, C> Table<K, C> {
     }
 
     /// Hands over each entry with its `owner`, unless that is `me`.
-    pub(super) fn extract(
+    pub(crate) fn extract(
         &mut self,
         me: usize,
         owner: impl Fn(&K) -> usize,
@@ -172,7 +171,7 @@ impl<K: Hash + Eq, C> Table<K, C> {
     }
 
     /// Empties the table, in the order that keys were first seen. To use it again, take them all.
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = (K, C)> {
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = (K, C)> {
         let mut len = mem::take(&mut self.len);
         let is_mostly_unused = len + GROUP < self.entries.len() / 32;
         self.mostly_unused_for = if is_mostly_unused { self.mostly_unused_for + 1 } else { 0 };
@@ -189,35 +188,35 @@ impl<K: Hash + Eq, C> Table<K, C> {
         self.entries[..len].iter_mut().map(|entry| entry.take().expect("no gap is left"))
     }
 
-    pub(super) fn newest(&self) -> Option<&(K, C)> {
+    pub(crate) fn newest(&self) -> Option<&(K, C)> {
         self.entries[..self.len].last()?.as_ref()
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 }
 
 /// See [`Table::visit`].
-pub(super) trait Visit<K, C, V>:
-    FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, BoxError>
+pub(crate) trait Visit<K, C, V, E>:
+    FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, E>
 {
 }
-impl<K, C, V, F> Visit<K, C, V> for F where
-    F: FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, BoxError>
+impl<K, C, V, E, F> Visit<K, C, V, E> for F where
+    F: FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, E>
 {
 }
 
 /// Takes one group from `pairs`. It stands alone so that its loop has all the registers.
 #[inline(never)]
-fn apply<K: Eq, C, V>(
+fn apply<K: Eq, C, V, E>(
     index: &mut Index,
     entries: &mut [Entry<K, C>],
     len: &mut usize,
     hints: &Hints,
     pairs: &mut Drain<'_, (K, V)>,
-    visit: &mut impl Visit<K, C, V>,
-) -> Flow {
+    visit: &mut impl Visit<K, C, V, E>,
+) -> Result<(), E> {
     for at in 0..GROUP {
         let Some((key, value)) = pairs.next() else { break };
         let has_key = |entry: &Entry<K, C>| entry.as_ref().is_some_and(|(other, _)| *other == key);
@@ -275,7 +274,7 @@ fn a_table_gives_memory_back_and_counts_on() {
     let (router, mut table) = (Router::new(1, 1), Table::default());
     for keys in [100_000].into_iter().chain([3; 300]) {
         let mut pairs = Vec::from_iter((0..keys.max(900)).map(|n| (n % keys, 1)));
-        table.fold(&router, &mut pairs, |one| one, |a, b| a + b).unwrap();
+        table.fold(&router, &mut pairs, |one| one, |a, b| a + b);
         assert!(table.drain().eq((0..keys).map(|key| (key, keys.max(900) / keys))));
     }
     assert!(table.entries.capacity() <= 2 * GROUP && table.index.room() <= 2 * GROUP);

@@ -1,5 +1,6 @@
+mod merge;
+
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -66,21 +67,6 @@ impl Changes {
             .collect()
     }
 
-    /// The state that results from `history`, oldest first: one put for each key that is left.
-    pub fn merge(history: &[Self]) -> Result<Self, CodecError> {
-        let (mut seen, mut entries, mut state) = (Keys::default(), Vec::new(), Self::default());
-        for changes in history.iter().rev() {
-            changes.entries().try_for_each(|entry| entry.map(|entry| entries.push(entry)))?;
-            seen.expect(&entries);
-            for (key, value) in entries.drain(..).rev() {
-                if seen.insert(key) && !value.is_empty() {
-                    state.put_encoded(key, value);
-                }
-            }
-        }
-        Ok(state)
-    }
-
     /// Adds `later` to the end.
     pub fn append(&mut self, later: Self) {
         if self.is_empty() { *self = later } else { self.0.extend(later.0) }
@@ -137,51 +123,8 @@ impl Changes {
     }
 }
 
-/// A set of encoded keys. Most are short, and to hold those as numbers saves a cache miss for each.
-#[derive(Default)]
-struct Keys<'a> {
-    short: foldhash::HashSet<u128>,
-    others: foldhash::HashSet<&'a [u8]>,
-}
-
-impl<'a> Keys<'a> {
-    const SHORT: Range<usize> = 4..16;
-
-    /// Makes room to hold as many keys as `entries` has.
-    fn expect(&mut self, entries: &[Entry<'_>]) {
-        if entries.len() > self.short.len() + self.others.len() {
-            let short = entries.iter().filter(|(key, _)| Self::SHORT.contains(&key.len())).count();
-            self.short.reserve(short.saturating_sub(self.short.len()));
-            self.others.reserve((entries.len() - short).saturating_sub(self.others.len()));
-        }
-    }
-
-    #[inline]
-    fn insert(&mut self, key: &'a [u8]) -> bool {
-        if !Self::SHORT.contains(&key.len()) {
-            return self.others.insert(key);
-        }
-        let piece = |at: usize| {
-            let bytes = key[at.min(key.len() - 4)..].first_chunk().expect("four bytes are left");
-            u128::from(u32::from_le_bytes(*bytes))
-        };
-        // The last piece always begins with a byte that another has, so the length can go there.
-        let last = piece(12) & !0xff | key.len() as u128;
-        self.short.insert(piece(0) | piece(4) << 32 | piece(8) << 64 | last << 96)
-    }
-}
-
 impl std::fmt::Debug for Changes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Changes({} bytes)", self.size())
     }
-}
-
-#[test]
-fn keys_that_differ_in_one_byte_or_in_length_are_distinct() {
-    let with_one = |len, at| Vec::from_iter((0..len).map(|other| u8::from(other == at)));
-    let keys: Vec<_> = (0..20).flat_map(|len| (0..=len).map(move |at| with_one(len, at))).collect();
-    let mut seen = Keys::default();
-    assert!(keys.iter().all(|key| seen.insert(key)));
-    assert!(!keys.iter().any(|key| seen.insert(key)));
 }
