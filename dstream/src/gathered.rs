@@ -5,7 +5,7 @@ use std::vec::IntoIter;
 
 use serde::{Deserialize, Serialize};
 
-use crate::raw::batch_buffer;
+use crate::raw::reserve_batch;
 use crate::{Batch, BoxError, Origin, SinkWriter};
 
 /// One worker's share of a batch. It is a [`SinkWriter`] that hands itself on as its part, for a
@@ -30,7 +30,8 @@ impl<T> Gathered<T> {
         {
             return mem::take(&mut only.records);
         }
-        let mut records = batch_buffer(parts.iter().map(|part| part.records.len()).sum());
+        let mut records = Vec::new();
+        reserve_batch(&mut records, parts.iter().map(|part| part.records.len()).sum());
         let Ok(()) = Self::each_run::<Infallible>(parts, |_, run| {
             records.extend(run);
             Ok(())
@@ -60,9 +61,8 @@ impl<T> Gathered<T> {
     }
 
     pub(crate) fn append(&mut self, origin: &Origin, chunk: &mut Vec<T>) {
-        if self.runs.is_empty() {
-            self.records = batch_buffer(self.expected + self.expected / 4);
-        }
+        let expected = if self.runs.is_empty() { self.expected + self.expected / 4 } else { 0 };
+        reserve_batch(&mut self.records, chunk.len().max(expected));
         match self.runs.last_mut() {
             Some((last, len)) if last == origin => *len += chunk.len(),
             _ => self.runs.push((origin.clone(), chunk.len())),

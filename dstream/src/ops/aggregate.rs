@@ -104,7 +104,11 @@ impl<T: Data> DStream<T> {
         let fold = move |(best, was_cut): &mut (Vec<T>, bool), chunk: &mut Vec<T>| {
             let Some(last) = k.checked_sub(1) else { return };
             if *was_cut {
-                chunk.retain(|record| compare(record, &best[last]).is_gt());
+                let to_beat = &best[last];
+                // Few do, so it pays to look for the first before moving any.
+                let first = chunk.iter().position(|record| compare(record, to_beat).is_gt());
+                chunk.drain(..first.unwrap_or(chunk.len()));
+                chunk.retain(|record| compare(record, to_beat).is_gt());
             }
             best.append(chunk);
             if best.len() / 2 >= k {

@@ -39,8 +39,19 @@ impl<T: Data> DStream<T> {
     /// Keeps the records for which `keep` is true.
     #[track_caller]
     pub fn filter(&self, mut keep: impl FnMut(&T) -> bool + Clone + Send + 'static) -> Self {
+        let mut places = Vec::new();
         let retain = move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<T>| {
-            chunk.retain(&mut keep);
+            // Which records stay is hard to predict, so they are first listed without a branch.
+            places.resize(chunk.len(), 0);
+            let (places, mut kept) = (&mut places[..], 0);
+            for (at, record) in chunk.iter().enumerate() {
+                places[kept] = at;
+                kept += usize::from(keep(record));
+            }
+            if kept < chunk.len() {
+                places[..kept].iter().enumerate().for_each(|(to, &from)| chunk.swap(to, from));
+                chunk.truncate(kept);
+            }
             out.forward(origin, chunk)
         };
         self.each_chunk("filter", retain).partitioned(self.partitioned)

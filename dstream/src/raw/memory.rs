@@ -46,22 +46,26 @@ unsafe impl Allocator for HugePages {
     }
 }
 
-/// An empty `Vec` with room for a whole batch. To fault in its pages one by one would cost more than to fill them.
-pub(crate) fn batch_buffer<T>(records: usize) -> Vec<T> {
-    let mut buffer = Vec::<T>::with_capacity(records);
-    let (start, size) = (buffer.as_mut_ptr().cast::<u8>(), records * size_of::<T>());
-    let skipped = start.align_offset(HugePages::PAGE);
-    if let whole @ 1.. = size.saturating_sub(skipped) / HugePages::PAGE {
-        advise(start.wrapping_add(skipped), whole * HugePages::PAGE);
+/// Makes room in a buffer for a whole batch. To fault in its pages one by one would cost more than to fill them.
+pub(crate) fn reserve_batch<T>(buffer: &mut Vec<T>, additional: usize) {
+    let before = buffer.capacity();
+    buffer.reserve(additional);
+    let size = buffer.capacity() * size_of::<T>();
+    if buffer.capacity() > before && size >= 2 * HugePages::PAGE {
+        advise(buffer.as_mut_ptr().cast(), size);
     }
-    buffer
 }
 
-/// Asks for huge pages for a range that the caller has allocated. A refusal only costs speed.
+/// Asks for huge pages for a block that the caller has allocated. A refusal only costs speed.
 fn advise(start: *mut u8, size: usize) {
     #[cfg(target_os = "linux")]
-    // SAFETY: this advice changes no content.
-    let _ = unsafe { rustix::mm::madvise(start.cast(), size, rustix::mm::Advice::LinuxHugepage) };
+    {
+        // From the start of its first page: a mapping that is advised in part cannot grow in place.
+        let lead = start.addr() % rustix::param::page_size();
+        let (start, size) = (start.wrapping_sub(lead).cast(), lead + size);
+        // SAFETY: this advice changes no content.
+        let _ = unsafe { rustix::mm::madvise(start, size, rustix::mm::Advice::LinuxHugepage) };
+    }
     #[cfg(not(target_os = "linux"))]
     let _ = (start, size);
 }

@@ -6,6 +6,6 @@ mod memory;
 mod string;
 mod words;
 
-pub(crate) use memory::{HugePages, batch_buffer, prefetch};
+pub(crate) use memory::{HugePages, prefetch, reserve_batch};
 pub(crate) use string::{Raw, short_ascii};
 pub use words::Words;
