@@ -11,9 +11,26 @@ use crate::{MILLION, io, pairs, rows, text, verdict, with_files};
 
 /// The first argument of such a process.
 pub(crate) const ALONE: &str = "--alone";
-const RUNS: usize = 3;
+/// A row that seems to grow too fast after the first few runs gets the rest, and all of them count.
+const RUNS: [usize; 2] = [3, 12];
 /// Two growths that differ by less than this cannot be told apart on a noisy machine.
 const NOISE: f64 = 1.25;
+
+/// One figure of each run, by way and by size.
+#[derive(Default)]
+struct Figure([[Vec<f64>; 2]; 2]);
+
+impl Figure {
+    fn medians(&self) -> [[f64; 2]; 2] {
+        self.0.clone().map(|way| way.map(median))
+    }
+
+    /// The pipeline's growth as a multiple of the loop's.
+    fn excess(&self) -> f64 {
+        let [ours, theirs] = self.medians().map(|[small, large]| large / small);
+        ours / theirs
+    }
+}
 
 fn with_row<R>(row: usize, records: usize, then: impl FnOnce(Option<&Row<'_>>) -> R) -> R {
     let keys = Vec::from_iter((0..10_000).map(text));
@@ -45,15 +62,19 @@ fn measure(row: usize, way: usize, records: usize) -> Result<[f64; 2], BoxError>
 pub(crate) fn report(wanted: &str) -> Result<(), BoxError> {
     let names = (0..).map_while(|row| with_row(row, 1, |row| Some(row?.name)));
     for (row, name) in names.enumerate().filter(|(_, name)| name.contains(wanted)) {
-        // By figure, by way and by size.
-        let mut runs: [[[Vec<f64>; 2]; 2]; 2] = Default::default();
-        for (way, size) in [(0, 0), (0, 1), (1, 0), (1, 1)].repeat(RUNS) {
-            let figures = measure(row, way, [MILLION, 10 * MILLION][size])?;
-            runs.iter_mut().zip(figures).for_each(|(runs, figure)| runs[way][size].push(figure));
+        let mut figures = [Figure::default(), Figure::default()];
+        for runs in RUNS {
+            for (way, size) in [(0, 0), (0, 1), (1, 0), (1, 1)].repeat(runs) {
+                let run = measure(row, way, [MILLION, 10 * MILLION][size])?;
+                figures.iter_mut().zip(run).for_each(|(all, new)| all.0[way][size].push(new));
+            }
+            if figures.iter().all(|figure| figure.excess() <= NOISE) {
+                break;
+            }
         }
-        for (unit, runs) in ["ns a record", "MB"].into_iter().zip(runs) {
-            let [[ours, ours_large], [theirs, theirs_large]] = runs.map(|way| way.map(median));
-            let excess = (ours_large / ours) / (theirs_large / theirs);
+        for (unit, figure) in ["ns a record", "MB"].into_iter().zip(figures) {
+            let [[ours, ours_large], [theirs, theirs_large]] = figure.medians();
+            let excess = figure.excess();
             println!(
                 "| `{name}` at one and ten times the size, {unit} | {ours:.1}, {ours_large:.1} | A plain loop | {theirs:.1}, {theirs_large:.1} | {excess:.2}× its growth | ≤ {NOISE} | {} |",
                 verdict(excess <= NOISE)

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 
 use microbeat::prelude::*;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::rig::{Input, Row, consume, count_job};
 
@@ -141,9 +141,10 @@ pub(crate) fn sources<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row
 
 pub(crate) fn sinks<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row<'a>> {
     let saved = |write: fn(&mut BufWriter<File>, &Pair)| {
-        let path = corpus.dir.path().join("by-hand");
+        // A new file for each batch, since an output keeps them all.
         move |(): &mut (), batch: &[Pair]| {
-            let mut file = BufWriter::with_capacity(1 << 17, File::create(&path).unwrap());
+            let (file, _) = NamedTempFile::new_in(&corpus.dir).unwrap().keep().unwrap();
+            let mut file = BufWriter::with_capacity(1 << 17, file);
             consume(batch.iter().cloned().map(|pair| write(&mut file, &pair)))
         }
     };

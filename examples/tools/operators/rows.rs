@@ -169,7 +169,7 @@ fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
             "distinct",
             |pairs| pairs.map(|(key, _)| key).distinct().count(),
             |seen: &mut HashSet<K>, batch| {
-                seen.extend(batch.iter().map(|(key, _)| key.clone()));
+                batch.iter().for_each(|(key, _)| _ = seen.insert(key.clone()));
                 consume(seen.drain())
             },
         ),
