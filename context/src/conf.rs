@@ -112,7 +112,7 @@ impl StreamingConf {
         Self { stop_on_signals, ..self }
     }
 
-    /// Moves a checkpoint that cannot be read aside, and starts afresh. Off by default.
+    /// If the checkpoint cannot be read at the start, moves it aside and starts afresh. Off by default.
     pub fn create_on_error(self, create_on_error: bool) -> Self {
         Self { create_on_error, ..self }
     }

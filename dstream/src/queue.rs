@@ -11,11 +11,11 @@ use crate::{
 /// Large batches are cut into splits of this many records, so that workers share them evenly.
 const MAX_SPLIT: usize = 16 * 1024;
 
-/// A source of ready-made batches: each batch of the stream takes one from the queue.
+/// A source of ready-made batches: each batch of the stream that is given input takes one from the queue.
 ///
 /// Clones push into the same queue, which has no bound. The input has ended once the queue is
 /// empty and no clone is left. What waits at a sudden stop is logged, if there is a checkpoint, and
-/// comes as one batch after the restart.
+/// comes as one batch after the restart, besides whatever the new queue is given.
 #[derive(Debug)]
 pub struct BatchQueue<T> {
     shared: Arc<Mutex<Shared<T>>>,

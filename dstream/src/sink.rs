@@ -55,8 +55,9 @@ pub trait Sink<T>: Send + 'static {
         "output"
     }
 
-    /// Called before any writer is made, and again if a cluster rolls back. Returns the latest
-    /// batch time that the destination already holds, which the job will not use again.
+    /// Called before any writer is made, and again if a cluster rolls back or an unreadable
+    /// checkpoint is set aside. Returns the latest batch time that the destination already holds,
+    /// which the job will not use again.
     fn open(&mut self, context: SinkContext) -> Result<Option<Time>, BoxError> {
         let _ = context;
         Ok(None)

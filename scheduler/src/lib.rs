@@ -1,7 +1,7 @@
 //! Decides when batches happen, runs their jobs, and keeps the checkpoint.
 //!
 //! ```text
-//! Clock -> RecurringTimer -> GenerateJobs(t) -> JobGenerator -> JobSet -> JobScheduler
+//! Clock -> RecurringTimer -> GenerateJobs(t) -> JobGenerator -> JobScheduler
 //! ```
 //!
 //! The graph is behind [`BatchGraph`] and the disk behind [`Storage`], so this crate knows nothing

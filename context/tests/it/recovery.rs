@@ -264,17 +264,23 @@ fn an_uncommitted_batch_is_read_where_it_was_after_the_path_has_changed() {
 
 #[test]
 fn a_bad_line_can_be_mended_though_its_file_shares_a_stream_with_a_channel() {
-    let [dir, checkpoint] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let run = |content: &str| {
-        std::fs::write(dir.path().join("a"), content).unwrap();
-        let job = resumed(conf(2), 0, checkpoint.path());
-        let (_sender, channel) = job.channel_stream();
-        let lines = job.text_file_stream(dir.path()).union(&channel);
-        let numbers = job.capture(&lines.try_map(|line| Ok(line.parse::<u8>()?)));
-        job.advance(1).map(|()| numbers.take_records())
-    };
-    run("1\nx\n").unwrap_err();
-    assert_eq!(run("1\n2\n").unwrap(), [[1, 2]]);
+    for (workers, sent) in [(2, &[][..]), (1, &["y"])] {
+        let [dir, checkpoint] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let run = |content: &str, sent: &[&str]| {
+            std::fs::write(dir.path().join("a"), content).unwrap();
+            let job = resumed(conf(workers), 0, checkpoint.path());
+            // In this order, the channel's record is read first.
+            let file = job.text_file_stream(dir.path());
+            let (sender, channel) = job.channel_stream();
+            sent.iter().for_each(|&line| sender.send(Text::from(line)).unwrap());
+            let numbers = file.union(&channel).try_map(|line| Ok(line.parse::<u8>()?));
+            let policy = if content.contains('x') { OnBadRecord::Stop } else { OnBadRecord::Skip };
+            let numbers = job.capture(&numbers.on_bad_record(policy));
+            job.advance(1).map(|()| numbers.take_records().concat())
+        };
+        run("1\nx\n", sent).unwrap_err();
+        assert_eq!(run("1\n2\n", &[]).unwrap(), [1, 2]);
+    }
 }
 
 #[test]

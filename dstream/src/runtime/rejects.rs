@@ -14,8 +14,9 @@ pub(crate) struct Rejects {
     node: NodeId,
     label: String,
     dead_letters: Port<BadRecord>,
-    /// Whether the next bad record is the one that stops the job.
     halts: bool,
+    /// The sources whose bad records have stopped the job. How it stops depends on each of them.
+    halted_for: Vec<NodeId>,
     warnings: Throttle,
     total: u64,
     /// The origin that records came from last, and how many did.
@@ -31,6 +32,7 @@ impl Rejects {
             label: assembly.spec().label(),
             dead_letters: assembly.port(Tap::BadRecords),
             halts: policy == OnBadRecord::Stop,
+            halted_for: Vec::new(),
             warnings: Throttle::default(),
             total: 0,
             numbered: Default::default(),
@@ -47,11 +49,12 @@ impl Rejects {
         self.cx.report(self.node).bad_records += 1;
         self.total += 1;
         let record = BadRecord { operator: self.label.clone(), position, cause, raw };
+        let source = self.cx.lane.get().map_or(self.node, |(source, _)| source);
         if self.dead_letters.is_connected() {
             self.dead_letters.give_all(origin, [record])
-        } else if std::mem::take(&mut self.halts) {
-            let source = self.cx.lane.get().map(|(source, _)| source);
-            self.cx.reply(Reply::Halt(source.unwrap_or(self.node), record))
+        } else if self.halts && !self.halted_for.contains(&source) {
+            self.halted_for.push(source);
+            self.cx.reply(Reply::Halt(source, record))
         } else {
             if self.warnings.allows() {
                 // The cause may quote the record, so only the log has it.

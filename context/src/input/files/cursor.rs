@@ -77,6 +77,8 @@ pub(super) struct Tracked {
     pub(super) is_examined: bool,
     /// Whether it ends in part of a record, which waits for the file to settle.
     pub(super) has_tail: bool,
+    /// Goes up whenever it is found truncated or rewritten.
+    pub(super) rewrites: u32,
 }
 
 impl Tracked {
@@ -88,6 +90,7 @@ impl Tracked {
             changed: Instant::now(),
             is_examined: false,
             has_tail: false,
+            rewrites: 0,
         }
     }
 

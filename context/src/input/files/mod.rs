@@ -141,6 +141,12 @@ impl<T: Data> Source for Files<T> {
         }
     }
 
+    fn split_read(&mut self, split: FileSplit) {
+        if let Some((id, rewrites)) = split.spoiled() {
+            self.tracker.distrust(id, rewrites);
+        }
+    }
+
     fn seal(&mut self) -> Backlog {
         self.tracker.backlog(&self.pattern, self.current.is_some())
     }

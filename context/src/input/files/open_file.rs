@@ -67,6 +67,7 @@ impl OpenFile {
                     path.display()
                 );
                 context.notify(NoticeKind::FileTruncated, message);
+                tracked.rewrites += 1;
                 *cursor = Cursor {
                     name: std::mem::take(&mut cursor.name),
                     has_grown: cursor.has_grown,
@@ -150,13 +151,7 @@ impl OpenFile {
             .flatten()
             .map_or(Step::Done, |content| {
                 let (file, durable) = (self.file.clone(), context.is_durable());
-                Step::Split(Box::new(FileSplit::new(
-                    self.id,
-                    &tracked.cursor,
-                    file,
-                    content,
-                    durable,
-                )))
+                Step::Split(Box::new(FileSplit::new(self.id, tracked, file, content, durable)))
             }))
     }
 

@@ -12,7 +12,7 @@ use flate2::bufread::MultiGzDecoder;
 use microbeat_dstream::{BoxError, Data, Emitter, SplitReader};
 use serde::{Deserialize, Serialize};
 
-use super::cursor::{Cursor, Witness};
+use super::cursor::{Tracked, Witness};
 use super::listing::{FileId, Pattern};
 use crate::input::format::About;
 use crate::input::framing::Framing;
@@ -29,12 +29,18 @@ pub struct FileSplit {
     root: Option<OsString>,
     content: Content,
     checksum: Checksum,
-    /// Of the file as it was cut, until the range has been read.
+    /// The file as it was when this was cut. The reader takes it, unless the file has changed since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    witness: Option<Witness>,
+    cut_from: Option<Version>,
     /// Within a process, this keeps hold of a file that is renamed or removed meanwhile.
     #[serde(skip)]
     file: Option<Arc<File>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Version {
+    witness: Witness,
+    rewrites: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,7 +65,7 @@ enum Checksum {
 impl FileSplit {
     pub(super) fn new(
         id: FileId,
-        cursor: &Cursor,
+        Tracked { cursor, rewrites, .. }: &Tracked,
         file: Arc<File>,
         content: Content,
         durable: bool,
@@ -67,12 +73,17 @@ impl FileSplit {
         Self {
             id,
             name: cursor.name.clone(),
-            witness: Some(cursor.witness()),
+            cut_from: Some(Version { witness: cursor.witness(), rewrites: *rewrites }),
             root: None,
             content,
             checksum: if durable { Checksum::Wanted } else { Checksum::Unwanted },
             file: Some(file),
         }
+    }
+
+    /// If the reader found the file changed: which it is, and its number of rewrites at the cut.
+    pub(super) fn spoiled(&self) -> Option<(FileId, u32)> {
+        self.cut_from.map(|version| (self.id, version.rewrites))
     }
 }
 
@@ -160,8 +171,8 @@ fn count_before(
 
 impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
     fn read(&mut self, split: &mut FileSplit, out: &mut Emitter<'_, T>) -> Result<(), BoxError> {
-        let FileSplit { id, name, root, content, checksum, witness, file } = split;
-        let witness = witness.take();
+        let FileSplit { id, name, root, content, checksum, cut_from, file } = split;
+        let version = cut_from.take();
         if *checksum == Checksum::Wanted {
             *root = Some(self.pattern.root.clone().into());
         }
@@ -188,15 +199,15 @@ impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
                 let file = file.as_ref().ok_or_else(|| unusable("is gone"))?;
                 let mut load =
                     || match unless(ErrorKind::UnexpectedEof, self.load(*id, file, content))? {
-                        Some(()) => witness.map_or(Ok(true), |witness| witness.holds_for(file)),
+                        Some(()) => version.map_or(Ok(true), |cut| cut.witness.holds_for(file)),
                         None => Ok(false),
                     };
                 if !load().map_err(failed("read", &path))? {
                     if is_replay {
                         return Err(unusable("has changed").into());
                     }
-                    // It was truncated or rewritten just now, which the planner will notice and report.
-                    (content.range, content.about) = (0..0, About::default());
+                    // It was truncated or rewritten just now, so the planner must start it anew.
+                    (content.range, content.about, *cut_from) = (0..0, About::default(), version);
                     self.bytes.clear();
                 }
             }

@@ -55,6 +55,16 @@ impl Tracker {
         tracked
     }
 
+    /// A reader found a change that the cursor's fingerprint may not cover. Unless that is old news,
+    /// this spoils the fingerprint, so that the file is read from its start, after a crash too.
+    pub(super) fn distrust(&mut self, id: FileId, rewrites: u32) {
+        if self.files.get(&id).is_some_and(|tracked| tracked.rewrites == rewrites) {
+            let tracked = self.touch(id);
+            tracked.cursor.print = !tracked.cursor.print;
+            (tracked.rewrites, tracked.is_examined) = (rewrites + 1, false);
+        }
+    }
+
     pub(super) fn next_changed(&mut self) -> Option<(FileId, &mut Tracked)> {
         self.queue.pop_front().map(|id| (id, self.touch(id)))
     }
