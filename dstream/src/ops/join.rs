@@ -8,7 +8,7 @@ use crate::runtime::{Context, Flow, Operator, Port};
 use crate::table::Table;
 use crate::{BoxError, DStream, Data, Key, Origin, Storable};
 
-/// A record of one of two streams that share a shuffle.
+/// A record of one of two streams that go on as one.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Side<L, R> {
     #[serde(rename = "l")]
@@ -133,7 +133,9 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
     #[track_caller]
     #[allow(clippy::type_complexity, reason = "it is Spark's type")]
     pub fn cogroup<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (Vec<V>, Vec<W>))> {
-        self.beside(other).group(Side::add_to).composed("cogroup", self)
+        // Each side has its own shuffle, or needs none, and is held without the tag for its side.
+        let both = self.by_key().beside(&other.by_key()).partitioned(true);
+        both.group(Side::add_to).composed("cogroup", self)
     }
 
     /// Each pair of values with the same key in the two streams' batches. A table is built of
@@ -182,7 +184,7 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
 
     /// Both streams as one, `other` first.
     #[track_caller]
-    pub(crate) fn beside<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, Side<V, W>)> {
+    fn beside<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, Side<V, W>)> {
         let left = self.map_values(Side::Left);
         if !self.graph.is(&other.graph) {
             self.graph.refuse("join", "its streams belong to different contexts");
