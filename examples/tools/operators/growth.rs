@@ -11,8 +11,11 @@ use crate::{MILLION, io, pairs, rows, text, verdict, with_files};
 
 /// The first argument of such a process.
 pub(crate) const ALONE: &str = "--alone";
-/// A row that seems to grow too fast after the first few runs gets the rest, and all of them count.
-const RUNS: [usize; 2] = [3, 12];
+/// A virtual machine is slow to give out memory that was not in use just before. So a run is repeated
+/// at once, or whichever way came second would gain from the first.
+const REPEATS: usize = 3;
+/// A row that seems to grow too fast after the first round gets the rest, and all runs count.
+const ROUNDS: [usize; 2] = [1, 4];
 /// Two growths that differ by less than this cannot be told apart on a noisy machine.
 const NOISE: f64 = 1.25;
 
@@ -63,8 +66,9 @@ pub(crate) fn report(wanted: &str) -> Result<(), BoxError> {
     let names = (0..).map_while(|row| with_row(row, 1, |row| Some(row?.name)));
     for (row, name) in names.enumerate().filter(|(_, name)| name.contains(wanted)) {
         let mut figures = [Figure::default(), Figure::default()];
-        for runs in RUNS {
-            for (way, size) in [(0, 0), (0, 1), (1, 0), (1, 1)].repeat(runs) {
+        for rounds in ROUNDS {
+            let round = [(0, 0), (1, 0), (0, 1), (1, 1)].map(|run| [run; REPEATS]).concat();
+            for (way, size) in round.repeat(rounds) {
                 let run = measure(row, way, [MILLION, 10 * MILLION][size])?;
                 figures.iter_mut().zip(run).for_each(|(all, new)| all.0[way][size].push(new));
             }
