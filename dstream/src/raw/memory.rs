@@ -1,5 +1,6 @@
-//! Help for tables that outgrow the cache.
+//! Help for the cache, the page tables and the allocator.
 
+use std::hash::{Hash, Hasher};
 use std::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator, Global, Layout};
@@ -14,6 +15,39 @@ pub(crate) fn prefetch<T>(address: *const T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// Prefetches the bytes that a key such as a `String` points to, and says whether it has any.
+/// Only its `Hash` knows where they are.
+#[inline(always)]
+pub(crate) fn prefetch_content(key: &impl Hash) -> bool {
+    struct Prefetcher(bool);
+
+    macro_rules! pass_over {
+        ($($method:ident: $number:ty),*) => {$(
+            #[inline(always)]
+            fn $method(&mut self, _: $number) {}
+        )*};
+    }
+
+    impl Hasher for Prefetcher {
+        #[inline(always)]
+        fn write(&mut self, bytes: &[u8]) {
+            prefetch(bytes.as_ptr());
+            self.0 = true;
+        }
+
+        pass_over!(write_u8: u8, write_u16: u16, write_u32: u32, write_u64: u64);
+        pass_over!(write_u128: u128, write_usize: usize);
+
+        fn finish(&self) -> u64 {
+            self.0.into()
+        }
+    }
+
+    let mut prefetcher = Prefetcher(false);
+    key.hash(&mut prefetcher);
+    prefetcher.0
 }
 
 /// The global allocator, but a large block is aligned to huge pages and Linux is asked to use them.
@@ -68,4 +102,21 @@ fn advise(start: *mut u8, size: usize) {
     }
     #[cfg(not(target_os = "linux"))]
     let _ = (start, size);
+}
+
+/// Clears this thread's cache in glibc's allocator of small blocks that came from other threads.
+///
+/// Messages leave such blocks there. A closure that grows a `Vec` in one takes the other thread's
+/// lock, and then gets the same block for the next record, which slows both by a third.
+pub(crate) fn send_blocks_home() {
+    /// For each size. A block that is freed while the cache is full goes back to its owner.
+    const CACHED: usize = 7;
+    if cfg!(target_env = "gnu") {
+        for size in (24..=408).step_by(16) {
+            let take =
+                || std::hint::black_box([(); CACHED].map(|()| Vec::<u8>::with_capacity(size)));
+            let (cached, own) = (take(), take());
+            drop((own, cached));
+        }
+    }
 }

@@ -6,6 +6,6 @@ mod memory;
 mod string;
 mod words;
 
-pub(crate) use memory::{HugePages, prefetch, reserve_batch};
+pub(crate) use memory::{HugePages, prefetch, prefetch_content, reserve_batch, send_blocks_home};
 pub(crate) use string::{Raw, short_ascii};
 pub use words::Words;

@@ -392,7 +392,7 @@ impl Engine {
                 }
                 Reply::Halt(node, record) => {
                     let (error, rereadable) =
-                        (RunError::BadRecord(Box::new(record)), cx.plan.specs[node].rereadable);
+                        (RunError::BadRecord(record), cx.plan.specs[node].rereadable);
                     if rereadable && (cx.settings.durable || self.intake.all_rereadable()) {
                         return Err(error);
                     }

@@ -44,7 +44,7 @@ pub(super) enum Reply {
     },
     Prepared(Result<Packed, Failure>),
     /// A node whose policy is to stop has met a bad record, from this source if that is known.
-    Halt(NodeId, BadRecord),
+    Halt(NodeId, Box<BadRecord>),
     Notice(Notice),
     StopRequested,
 }

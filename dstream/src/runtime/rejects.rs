@@ -54,7 +54,7 @@ impl Rejects {
             self.dead_letters.give_all(origin, [record])
         } else if self.halts && !self.halted_for.contains(&source) {
             self.halted_for.push(source);
-            self.cx.reply(Reply::Halt(source, record))
+            self.cx.reply(Reply::Halt(source, Box::new(record)))
         } else {
             if self.warnings.allows() {
                 // The cause may quote the record, so only the log has it.

@@ -13,17 +13,21 @@ use super::protocol::{Alarm, Command, Failure, Reply, Task};
 use super::writing::sink_context;
 use super::{Assembly, Context, Restore, Settings};
 use crate::plan::{NodeId, Plan};
+use crate::raw::send_blocks_home;
 use crate::{Batch, Changes, Origin, RunError};
 
 /// Enough commands to last until more have come over the network.
 const PLENTY: usize = 10;
 const ANSWER_DELAY: Duration = Duration::from_millis(2);
+/// A split that takes this long may be busy allocating, and `send_blocks_home` is cheap beside it.
+const SLOW_SPLIT: Duration = Duration::from_millis(1);
 
 pub(super) struct Worker {
     instances: Instances,
     pub(super) cx: Rc<Context>,
     /// Whether outputs may still hold the previous batch for another attempt.
     outputs_hold_a_batch: bool,
+    last_read_took: Duration,
 }
 
 impl Worker {
@@ -36,7 +40,12 @@ impl Worker {
         };
         let mesh = Mesh::new(allocator, settings.workers, settings.control.clone());
         let cx = Rc::new(Context::new(plan, settings, mesh));
-        Self { instances: Instances::default(), cx, outputs_hold_a_batch: false }
+        Self {
+            instances: Instances::default(),
+            cx,
+            outputs_hold_a_batch: false,
+            last_read_took: Duration::ZERO,
+        }
     }
 
     /// The whole life of every worker but the first. Returns how the run ended.
@@ -102,7 +111,14 @@ impl Worker {
         }
         let reply = match command {
             Command::Restore { zero, previous, state } => self.restore(zero, previous, &state)?,
-            Command::Read(task) => self.read(task)?,
+            Command::Read(task) => {
+                if self.last_read_took > SLOW_SPLIT {
+                    send_blocks_home();
+                }
+                let (began, reply) = (Instant::now(), self.read(task)?);
+                self.last_read_took = began.elapsed();
+                reply
+            }
             Command::Close { batch, was_read, waiting } => {
                 self.cx.was_read.set(was_read);
                 self.close(batch, waiting)?

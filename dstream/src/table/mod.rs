@@ -12,7 +12,7 @@ use std::hash::Hash;
 use std::mem;
 use std::vec::Drain;
 
-use crate::raw::{HugePages, prefetch};
+use crate::raw::{HugePages, prefetch, prefetch_content};
 use crate::runtime::{Flow, Router};
 use index::Index;
 
@@ -127,6 +127,14 @@ impl<K: Hash + Eq, C> Table<K, C> {
             let entry = self.entries.as_ptr().wrapping_add(*guess as usize & mask);
             prefetch(entry);
             prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
+        }
+        // The first key stands for all, so that keys with nothing behind a pointer do not pay for this.
+        if mem::needs_drop::<K>() && group.first().is_some_and(|(key, _)| prefetch_content(key)) {
+            for &guess in &hints.guesses[..group.len()] {
+                if let Some(Some((key, _))) = self.entries.get(guess as usize) {
+                    prefetch_content(key);
+                }
+            }
         }
     }
 
