@@ -10,7 +10,7 @@ use crate::{Data, Origin};
 pub(crate) const CHUNK: usize = 768;
 
 /// For records that own memory, which would otherwise leave the cache before they are used.
-const SMALL_CHUNK: usize = 128;
+const SMALL_CHUNK: usize = 64;
 
 /// Takes a chunk, and may leave anything in it.
 pub(crate) type Consumer<T> = Box<dyn FnMut(&Origin, &mut Vec<T>) -> Flow>;

@@ -2,7 +2,7 @@
 //!
 //! It only grows until it is drained, which allows what a general map cannot do. Entries lie in the
 //! order that keys were first seen, so frequent keys share cache lines and a new key is an append.
-//! And where a key will be is known from its hash alone, so a whole group's cache misses overlap.
+//! And where a key will be is known from its hash alone, so it is fetched while others are counted.
 //! With a million keys, that makes it about twice as fast as `hashbrown`.
 
 mod index;
@@ -10,13 +10,14 @@ mod index;
 use std::convert::Infallible;
 use std::hash::Hash;
 use std::mem;
-use std::vec::Drain;
 
 use crate::raw::{HugePages, prefetch, prefetch_content};
 use crate::runtime::{Flow, Router};
 use index::Index;
 
-/// This many keys are fetched before the first of them is used.
+/// A key's entry is fetched this many keys before its turn, and its place in the index twice as many.
+const LEAD: usize = 16;
+/// Entries are made ready, and sorted out, this many at a time.
 const GROUP: usize = 256;
 /// Memory is given back after it was mostly unused for this many batches.
 const SHRINK_AFTER: u8 = 8;
@@ -34,10 +35,11 @@ pub(crate) struct Table<K, C> {
     mostly_unused_for: u8,
 }
 
-/// What is known of a group of keys before their entries are looked at.
-struct Hints {
-    hashes: [u32; GROUP],
-    guesses: [u32; GROUP],
+/// What is known of a key before its turn comes.
+#[derive(Clone, Copy, Default)]
+struct Hint {
+    hash: u32,
+    guess: u32,
 }
 
 impl<K: Hash + Eq, C> Table<K, C> {
@@ -87,54 +89,88 @@ impl<K: Hash + Eq, C> Table<K, C> {
     }
 
     /// Drains `pairs`, and shows each with its key's entry. For a key without one, `visit` can return one.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn visit<V, E>(
         &mut self,
         router: &Router,
         pairs: &mut Vec<(K, V)>,
-        mut visit: impl Visit<K, C, V, E>,
+        mut visit: impl FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, E>,
     ) -> Result<(), E> {
-        let mut hints = Hints { hashes: [0; GROUP], guesses: [0; GROUP] };
+        let Some((first, _)) = pairs.first() else { return Ok(()) };
+        // The first key stands for all, so that keys with nothing behind a pointer do not pay for it.
+        let has_content = mem::needs_drop::<K>() && prefetch_content(first);
+        let (mut hints, hasher) = ([Hint::default(); 2 * LEAD], router.clone());
+        self.make_room(router);
+        for (hint, (key, _)) in hints.iter_mut().zip(&*pairs) {
+            hint.hash = self.fetch_place(&hasher, key);
+        }
+        for hint in hints.iter_mut().take(LEAD.min(pairs.len())) {
+            hint.guess = self.fetch_entry(hint.hash);
+        }
         let mut pairs = pairs.drain(..);
-        while let group @ 1.. = pairs.len().min(GROUP) {
-            if self.len + group > self.entries.len().min(self.index.room()) {
-                self.grow(router, self.len + group);
+        for at in 0_usize.. {
+            let ahead = |by: usize| (at + by) % (2 * LEAD);
+            let Hint { hash, guess } = hints[ahead(0)];
+            if let Some((key, _)) = pairs.as_slice().get(2 * LEAD) {
+                hints[ahead(2 * LEAD)].hash = self.fetch_place(&hasher, key);
             }
-            self.fetch(router.clone(), &pairs.as_slice()[..group], &mut hints);
-            apply(
-                &mut self.index,
-                &mut self.entries,
-                &mut self.len,
-                &hints,
-                &mut pairs,
-                &mut visit,
-            )?;
+            hints[ahead(LEAD)].guess = self.fetch_entry(hints[ahead(LEAD)].hash);
+            if has_content
+                && let Some(Some((key, _))) =
+                    self.entries.get(hints[ahead(LEAD / 2)].guess as usize)
+            {
+                prefetch_content(key);
+            }
+
+            let Some((key, value)) = pairs.next() else { break };
+            let has_key =
+                |entry: &Entry<K, C>| entry.as_ref().is_some_and(|(other, _)| *other == key);
+            if let Some(entry) = self.entries.get_mut(guess as usize)
+                && has_key(entry)
+            {
+                visit(Some(entry), key, value)?;
+                continue;
+            }
+            std::hint::cold_path();
+            match self.index.find(hash, |number| self.entries.get(number).is_some_and(has_key)) {
+                Ok(number) => drop(visit(Some(&mut self.entries[number]), key, value)?),
+                Err(vacancy) => {
+                    if let new @ Some(_) = visit(None, key, value)? {
+                        fill(&mut self.entries[self.len], new);
+                        self.index.fill(vacancy, self.len);
+                        self.len += 1;
+                        self.make_room(router);
+                    }
+                }
+            }
         }
         Ok(())
     }
 
-    /// Asks memory for all that a group needs, in loops that no data makes branch.
-    #[inline(never)]
-    fn fetch<V>(&self, router: Router, group: &[(K, V)], hints: &mut Hints) {
-        let mask = self.index.mask();
-        for (hash, (key, _)) in hints.hashes.iter_mut().zip(group) {
-            *hash = router.hash(key) as u32;
-            self.index.prefetch(*hash);
-        }
-        for (guess, &hash) in hints.guesses[..group.len()].iter_mut().zip(&hints.hashes) {
-            *guess = self.index.guess(hash);
-            // Both of its ends, since it may straddle two cache lines.
-            let entry = self.entries.as_ptr().wrapping_add(*guess as usize & mask);
-            prefetch(entry);
-            prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
-        }
-        // The first key stands for all, so that keys with nothing behind a pointer do not pay for this.
-        if mem::needs_drop::<K>() && group.first().is_some_and(|(key, _)| prefetch_content(key)) {
-            for &guess in &hints.guesses[..group.len()] {
-                if let Some(Some((key, _))) = self.entries.get(guess as usize) {
-                    prefetch_content(key);
-                }
-            }
+    /// Asks memory for a key's place in the index, and returns its hash.
+    #[inline(always)]
+    fn fetch_place(&self, router: &Router, key: &K) -> u32 {
+        let hash = router.hash(key) as u32;
+        self.index.prefetch(hash);
+        hash
+    }
+
+    /// Asks memory for the likeliest entry, and returns its number.
+    #[inline(always)]
+    fn fetch_entry(&self, hash: u32) -> u32 {
+        let guess = self.index.guess(hash);
+        let entry = self.entries.as_ptr().wrapping_add(guess as usize & self.index.mask());
+        // Both of its ends, since it may straddle two cache lines.
+        prefetch(entry);
+        prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
+        guess
+    }
+
+    /// For at least one more entry.
+    #[inline(always)]
+    fn make_room(&mut self, router: &Router) {
+        if self.len >= self.entries.len() {
+            self.grow(router, self.len + GROUP);
         }
     }
 
@@ -151,7 +187,7 @@ impl<K: Hash + Eq, C> Table<K, C> {
                 }
             }
         }
-        self.entries.resize_with(len.next_multiple_of(GROUP).min(self.index.room()), || None);
+        self.entries.resize_with(len, || None);
     }
 
     /// Hands over each entry with its `owner`, unless that is `me`.
@@ -184,7 +220,7 @@ impl<K: Hash + Eq, C> Table<K, C> {
         let is_mostly_unused = len + GROUP < self.entries.len() / 32;
         self.mostly_unused_for = if is_mostly_unused { self.mostly_unused_for + 1 } else { 0 };
         if self.mostly_unused_for >= SHRINK_AFTER {
-            (self.index, self.mostly_unused_for) = (Index::with_room_for(0), 0);
+            (self.index, self.mostly_unused_for) = (Index::with_room_for(len), 0);
             self.entries.truncate(len);
             self.entries.shrink_to_fit();
         } else if len > 0 {
@@ -203,50 +239,6 @@ impl<K: Hash + Eq, C> Table<K, C> {
     pub(crate) fn len(&self) -> usize {
         self.len
     }
-}
-
-/// See [`Table::visit`].
-pub(crate) trait Visit<K, C, V, E>:
-    FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, E>
-{
-}
-impl<K, C, V, E, F> Visit<K, C, V, E> for F where
-    F: FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, E>
-{
-}
-
-/// Takes one group from `pairs`. It stands alone so that its loop has all the registers.
-#[inline(never)]
-fn apply<K: Eq, C, V, E>(
-    index: &mut Index,
-    entries: &mut [Entry<K, C>],
-    len: &mut usize,
-    hints: &Hints,
-    pairs: &mut Drain<'_, (K, V)>,
-    visit: &mut impl Visit<K, C, V, E>,
-) -> Result<(), E> {
-    for at in 0..GROUP {
-        let Some((key, value)) = pairs.next() else { break };
-        let has_key = |entry: &Entry<K, C>| entry.as_ref().is_some_and(|(other, _)| *other == key);
-        if let Some(entry) = entries.get_mut(hints.guesses[at] as usize)
-            && has_key(entry)
-        {
-            visit(Some(entry), key, value)?;
-            continue;
-        }
-        std::hint::cold_path();
-        match index.find(hints.hashes[at], |number| entries.get(number).is_some_and(has_key)) {
-            Ok(number) => drop(visit(Some(&mut entries[number]), key, value)?),
-            Err(vacancy) => {
-                if let new @ Some(_) = visit(None, key, value)? {
-                    fill(&mut entries[*len], new);
-                    index.fill(vacancy, *len);
-                    *len += 1;
-                }
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Assigns to an entry that is empty, without the look for something to drop.
