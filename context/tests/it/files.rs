@@ -315,21 +315,21 @@ fn a_file_that_changes_while_reading_is_paused_is_noticed() {
 fn a_change_that_only_a_waiting_split_covers_loses_no_line() {
     let (dir, job) = (tempfile::tempdir().unwrap(), job(2));
     let path = dir.path().join("log");
-    append(&path, String::from_iter((0..200_000).map(|number| format!("{number:06} a\n"))));
+    append(&path, String::from_iter((0..400_000).map(|number| format!("{number:06} a\n"))));
     // It covers the ends of the third and fourth splits, and the planner is further on.
-    let change = String::from_iter((40_000..60_000).map(|number| format!("{number:06} b\n")));
+    let change = String::from_iter((80_000..120_000).map(|number| format!("{number:06} b\n")));
     let once = std::sync::Arc::new(std::sync::Once::new());
     let numbers = job.text_file_stream(dir.path()).map(move |line| {
         once.call_once(|| {
             let file = File::options().write(true).open(&path).unwrap();
-            std::os::unix::fs::FileExt::write_all_at(&file, change.as_bytes(), 9 * 40_000).unwrap();
+            std::os::unix::fs::FileExt::write_all_at(&file, change.as_bytes(), 9 * 80_000).unwrap();
         });
         line[..6].parse::<u32>().unwrap()
     });
     let numbers = job.capture(&numbers);
     job.advance(2).unwrap();
     let seen = std::collections::BTreeSet::from_iter(numbers.take_records().concat());
-    assert_eq!(seen.len(), 200_000);
+    assert_eq!(seen.len(), 400_000);
 }
 
 #[test]

@@ -183,5 +183,6 @@ fn the_keys_of_an_aggregation_count_with_what_they_own() {
     .unwrap();
     let counts = job.capture(&job.text_file_stream(dir.path()).distinct().count());
     job.advance(1).unwrap();
-    assert!((1..50).contains(&counts.take_records()[0][0]));
+    // The budget holds 30 lines, and the split that passes it 26.
+    assert!((1..=30 + 26).contains(&counts.take_records()[0][0]));
 }

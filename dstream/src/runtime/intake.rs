@@ -14,11 +14,11 @@ use crate::{BoxError, Changes, NamedChanges, Recovery, RunError, Supply, codec};
 
 /// Splits that may wait for each of several workers. They keep the others busy while worker 0 reads
 /// one itself, and are what is left to do after a tick. It is the same for all, so they end together.
-const QUEUE_DEPTH: usize = 4;
+const QUEUE_DEPTH: usize = 3;
 /// The same in a cluster, where splits and answers take longer on the way.
-const CLUSTER_QUEUE_DEPTH: usize = 20;
+const CLUSTER_QUEUE_DEPTH: usize = 12;
 /// About this many of the splits that a worker in another process seems to have are on the way.
-const ON_THE_WAY: usize = 4;
+const ON_THE_WAY: usize = 2;
 
 /// How hard sources look for input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

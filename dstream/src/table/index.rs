@@ -1,28 +1,43 @@
 //! Leads from a key's hash to the number of its entry.
 
+use std::hash::Hash;
+
 use super::LargeVec;
 use crate::raw::{HugePages, prefetch};
+use crate::runtime::Router;
 
-/// Open addressing, with a length that is a power of two. A place is 0 if it is free. Otherwise
-/// the bits that can count the places hold an entry's number from 1, and the rest some of its hash.
-pub(super) struct Index(LargeVec<u32>);
+/// Open addressing in pairs of places, of which there are a power of two.
+///
+/// A place is 0 if it is free, and otherwise holds a key's [`Code`] xor its entry's number. The same
+/// code takes the number out again. Any other nearly always gives one that is too great.
+pub(super) struct Index(LargeVec<[u32; 2]>);
 
-/// There are at least this many places for each entry, so that few keys have to probe.
-const SPARSENESS: usize = 2;
+/// Some of a key's hash, and a top bit that no entry's number has.
+#[derive(Clone, Copy)]
+pub(super) struct Code(u32);
+
+impl Code {
+    pub(super) const ANY: Self = Self(1 << 31);
+
+    #[inline(always)]
+    pub(super) fn of(router: &Router, key: &impl Hash) -> Self {
+        Self(router.hash(key) as u32 | Self::ANY.0)
+    }
+}
 
 impl Index {
+    /// There is a pair for each entry, so that few keys have to look in the next.
     pub(super) fn with_room_for(entries: usize) -> Self {
-        let places = (entries * SPARSENESS).next_power_of_two();
-        assert!(u32::try_from(places - 1).is_ok(), "a worker's batch has over a billion keys");
-        Self(allocator_api2::vec![in HugePages; 0; places])
+        assert!(entries <= Code::ANY.0 as usize, "a worker's batch has over two billion keys");
+        Self(allocator_api2::vec![in HugePages; [0; 2]; entries.next_power_of_two()])
     }
 
     pub(super) fn room(&self) -> usize {
-        self.0.len() / SPARSENESS
+        self.0.len()
     }
 
     pub(super) fn clear(&mut self) {
-        self.0.fill(0);
+        self.0.fill([0; 2]);
     }
 
     /// No entry has a greater number.
@@ -32,55 +47,47 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: u32) {
-        prefetch(self.0.as_ptr().wrapping_add(hash as usize & self.mask()));
+    pub(super) fn prefetch(&self, Code(code): Code) {
+        prefetch(self.0.as_ptr().wrapping_add(code as usize & self.mask()));
     }
 
     /// The likeliest number, found without a branch. For a new key it is nearly always too great.
     #[inline(always)]
-    pub(super) fn guess(&self, hash: u32) -> u32 {
-        self.number_at(hash as usize, hash).min(self.number_at(hash.wrapping_add(1) as usize, hash))
+    pub(super) fn guess(&self, Code(code): Code) -> u32 {
+        let [first, second] = self.0[code as usize & self.mask()];
+        (first ^ code).min(second ^ code)
     }
 
-    /// The first number for `hash` that `is_wanted`, which is also shown numbers that are too great.
+    /// The first number for `code` that `is_wanted`, which is also shown numbers that are too great.
     #[inline(always)]
     pub(super) fn find(
-        &self,
-        hash: u32,
+        &mut self,
+        Code(code): Code,
         mut is_wanted: impl FnMut(usize) -> bool,
-    ) -> Result<usize, Vacancy> {
-        let mut place = hash as usize;
+    ) -> Result<usize, Vacancy<'_>> {
+        let (mut at, places) = (2 * code as usize, self.0.as_flattened_mut());
         loop {
-            place &= self.mask();
-            let number = self.number_at(place, hash) as usize;
-            if self.0[place] == 0 {
-                return Err(Vacancy { place, hash });
+            at &= places.len() - 1;
+            let number = (places[at] ^ code) as usize;
+            if places[at] == 0 {
+                return Err(Vacancy { place: &mut places[at], code });
             } else if is_wanted(number) {
                 return Ok(number);
             }
-            place += 1;
+            at += 1;
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn fill(&mut self, Vacancy { place, hash }: Vacancy, number: usize) {
-        self.0[place] = self.tag(hash) | (number as u32 + 1);
-    }
-
-    /// Greater than any entry's if the place is free or has another tag.
-    #[inline(always)]
-    fn number_at(&self, place: usize, hash: u32) -> u32 {
-        (self.0[place & self.mask()] ^ self.tag(hash)).wrapping_sub(1)
-    }
-
-    #[inline(always)]
-    fn tag(&self, hash: u32) -> u32 {
-        hash & !(self.mask() as u32)
     }
 }
 
 /// The free place at which a search ended.
-pub(super) struct Vacancy {
-    place: usize,
-    hash: u32,
+pub(super) struct Vacancy<'a> {
+    place: &'a mut u32,
+    code: u32,
+}
+
+impl Vacancy<'_> {
+    #[inline(always)]
+    pub(super) fn fill(self, number: usize) {
+        *self.place = self.code ^ number as u32;
+    }
 }

@@ -10,15 +10,16 @@ mod index;
 use std::convert::Infallible;
 use std::hash::Hash;
 use std::mem;
+use std::vec::Drain;
 
 use crate::raw::{HugePages, prefetch, prefetch_content};
-use crate::runtime::{Flow, Router};
-use index::Index;
+use crate::runtime::{CHUNK, Flow, Router};
+use index::{Code, Index};
 
 /// A key's entry is fetched this many keys before its turn, and its place in the index twice as many.
 const LEAD: usize = 16;
-/// Entries are made ready, and sorted out, this many at a time.
-const GROUP: usize = 256;
+/// This many keys are hashed before the first of them is used.
+const GROUP: usize = CHUNK;
 /// Memory is given back after it was mostly unused for this many batches.
 const SHRINK_AFTER: u8 = 8;
 
@@ -35,12 +36,8 @@ pub(crate) struct Table<K, C> {
     mostly_unused_for: u8,
 }
 
-/// What is known of a key before its turn comes.
-#[derive(Clone, Copy, Default)]
-struct Hint {
-    hash: u32,
-    guess: u32,
-}
+/// Those of a group, and then some of no meaning for the look ahead of its last keys.
+type Codes = [Code; GROUP + 2 * LEAD];
 
 impl<K: Hash + Eq, C> Table<K, C> {
     /// Drains `pairs` into the table, in order.
@@ -89,89 +86,30 @@ impl<K: Hash + Eq, C> Table<K, C> {
     }
 
     /// Drains `pairs`, and shows each with its key's entry. For a key without one, `visit` can return one.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn visit<V, E>(
         &mut self,
         router: &Router,
         pairs: &mut Vec<(K, V)>,
         mut visit: impl FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, E>,
     ) -> Result<(), E> {
-        let Some((first, _)) = pairs.first() else { return Ok(()) };
-        // The first key stands for all, so that keys with nothing behind a pointer do not pay for it.
-        let has_content = mem::needs_drop::<K>() && prefetch_content(first);
-        let (mut hints, hasher) = ([Hint::default(); 2 * LEAD], router.clone());
-        self.make_room(router);
-        for (hint, (key, _)) in hints.iter_mut().zip(&*pairs) {
-            hint.hash = self.fetch_place(&hasher, key);
-        }
-        for hint in hints.iter_mut().take(LEAD.min(pairs.len())) {
-            hint.guess = self.fetch_entry(hint.hash);
-        }
+        let mut codes = [Code::ANY; GROUP + 2 * LEAD];
         let mut pairs = pairs.drain(..);
-        for at in 0_usize.. {
-            let ahead = |by: usize| (at + by) % (2 * LEAD);
-            let Hint { hash, guess } = hints[ahead(0)];
-            if let Some((key, _)) = pairs.as_slice().get(2 * LEAD) {
-                hints[ahead(2 * LEAD)].hash = self.fetch_place(&hasher, key);
+        while let group @ 1.. = pairs.len().min(GROUP) {
+            if self.len + group > self.entries.len() {
+                self.grow(router, self.len + group);
             }
-            hints[ahead(LEAD)].guess = self.fetch_entry(hints[ahead(LEAD)].hash);
-            if has_content
-                && let Some(Some((key, _))) =
-                    self.entries.get(hints[ahead(LEAD / 2)].guess as usize)
-            {
-                prefetch_content(key);
-            }
-
-            let Some((key, value)) = pairs.next() else { break };
-            let has_key =
-                |entry: &Entry<K, C>| entry.as_ref().is_some_and(|(other, _)| *other == key);
-            if let Some(entry) = self.entries.get_mut(guess as usize)
-                && has_key(entry)
-            {
-                visit(Some(entry), key, value)?;
-                continue;
-            }
-            std::hint::cold_path();
-            match self.index.find(hash, |number| self.entries.get(number).is_some_and(has_key)) {
-                Ok(number) => drop(visit(Some(&mut self.entries[number]), key, value)?),
-                Err(vacancy) => {
-                    if let new @ Some(_) = visit(None, key, value)? {
-                        fill(&mut self.entries[self.len], new);
-                        self.index.fill(vacancy, self.len);
-                        self.len += 1;
-                        self.make_room(router);
-                    }
-                }
-            }
+            find_codes(router.clone(), &pairs.as_slice()[..group], &mut codes);
+            apply(
+                &mut self.index,
+                &mut self.entries,
+                &mut self.len,
+                &codes,
+                &mut pairs,
+                &mut visit,
+            )?;
         }
         Ok(())
-    }
-
-    /// Asks memory for a key's place in the index, and returns its hash.
-    #[inline(always)]
-    fn fetch_place(&self, router: &Router, key: &K) -> u32 {
-        let hash = router.hash(key) as u32;
-        self.index.prefetch(hash);
-        hash
-    }
-
-    /// Asks memory for the likeliest entry, and returns its number.
-    #[inline(always)]
-    fn fetch_entry(&self, hash: u32) -> u32 {
-        let guess = self.index.guess(hash);
-        let entry = self.entries.as_ptr().wrapping_add(guess as usize & self.index.mask());
-        // Both of its ends, since it may straddle two cache lines.
-        prefetch(entry);
-        prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
-        guess
-    }
-
-    /// For at least one more entry.
-    #[inline(always)]
-    fn make_room(&mut self, router: &Router) {
-        if self.len >= self.entries.len() {
-            self.grow(router, self.len + GROUP);
-        }
     }
 
     #[cold]
@@ -181,13 +119,13 @@ impl<K: Hash + Eq, C> Table<K, C> {
             self.entries.reserve_exact(self.index.room().saturating_sub(self.entries.len()));
             for (number, entry) in self.entries.iter().enumerate() {
                 if let Some((key, _)) = entry
-                    && let Err(vacancy) = self.index.find(router.hash(key) as u32, |_| false)
+                    && let Err(vacancy) = self.index.find(Code::of(router, key), |_| false)
                 {
-                    self.index.fill(vacancy, number);
+                    vacancy.fill(number);
                 }
             }
         }
-        self.entries.resize_with(len, || None);
+        self.entries.resize_with(len.next_multiple_of(GROUP).min(self.index.room()), || None);
     }
 
     /// Hands over each entry with its `owner`, unless that is `me`.
@@ -239,6 +177,70 @@ impl<K: Hash + Eq, C> Table<K, C> {
     pub(crate) fn len(&self) -> usize {
         self.len
     }
+}
+
+#[inline(never)]
+fn find_codes<K: Hash, V>(router: Router, group: &[(K, V)], codes: &mut Codes) {
+    for (code, (key, _)) in codes.iter_mut().zip(group) {
+        *code = Code::of(&router, key);
+    }
+}
+
+/// Takes one group from `pairs`. It stands alone so that its loop has all the registers.
+#[inline(never)]
+fn apply<K: Hash + Eq, C, V, E>(
+    index: &mut Index,
+    entries: &mut [Entry<K, C>],
+    len: &mut usize,
+    codes: &Codes,
+    pairs: &mut Drain<'_, (K, V)>,
+    visit: &mut impl FnMut(Option<&mut Entry<K, C>>, K, V) -> Result<Entry<K, C>, E>,
+) -> Result<(), E> {
+    let group = pairs.len().min(GROUP);
+    // The first key stands for all, so that keys with nothing behind a pointer do not pay for it.
+    let has_content = mem::needs_drop::<K>() && prefetch_content(&pairs.as_slice()[0].0);
+    let (start, mask) = (entries.as_ptr(), index.mask());
+    let fetch_entry = |index: &Index, code| {
+        let guess = index.guess(code);
+        let entry = start.wrapping_add(guess as usize & mask);
+        // Both of its ends, since it may straddle two cache lines.
+        prefetch(entry);
+        prefetch(entry.wrapping_add(1).wrapping_byte_sub(1));
+        guess
+    };
+    let mut guesses = [0; GROUP + LEAD];
+    codes[..group.min(2 * LEAD)].iter().for_each(|&code| index.prefetch(code));
+    for at in 0..group.min(LEAD) {
+        guesses[at] = fetch_entry(index, codes[at]);
+    }
+    for at in 0..GROUP {
+        let Some((key, value)) = pairs.next() else { break };
+        index.prefetch(codes[at + 2 * LEAD]);
+        guesses[at + LEAD] = fetch_entry(index, codes[at + LEAD]);
+        if has_content && let Some(Some((key, _))) = entries.get(guesses[at + LEAD / 2] as usize) {
+            prefetch_content(key);
+        }
+
+        let has_key = |entry: &Entry<K, C>| entry.as_ref().is_some_and(|(other, _)| *other == key);
+        if let Some(entry) = entries.get_mut(guesses[at] as usize)
+            && has_key(entry)
+        {
+            visit(Some(entry), key, value)?;
+            continue;
+        }
+        std::hint::cold_path();
+        match index.find(codes[at], |number| entries.get(number).is_some_and(has_key)) {
+            Ok(number) => drop(visit(Some(&mut entries[number]), key, value)?),
+            Err(vacancy) => {
+                if let new @ Some(_) = visit(None, key, value)? {
+                    fill(&mut entries[*len], new);
+                    vacancy.fill(*len);
+                    *len += 1;
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Assigns to an entry that is empty, without the look for something to drop.

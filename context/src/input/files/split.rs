@@ -14,10 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use super::cursor::{Tracked, Witness};
 use super::listing::{FileId, Pattern};
+use crate::input::Format;
 use crate::input::format::About;
 use crate::input::framing::Framing;
-use crate::input::{Format, SPLIT_BYTES};
 use crate::io::{failed, unless};
+
+/// Twice a receiver's, because to cut a split and check it takes eight system calls.
+pub(super) const SPLIT_BYTES: usize = 2 * crate::input::SPLIT_BYTES;
 
 /// Whole records in one file.
 #[derive(Serialize, Deserialize)]
