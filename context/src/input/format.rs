@@ -188,49 +188,66 @@ fn read_lines<T: Data>(
         && block.len() <= max
         && let Ok(text) = simdutf8::basic::from_utf8(block)
     {
-        let (mut ends, mut index) = (Vec::new(), 0);
+        let (mut ends, mut first) = (Vec::new(), 0);
         for (from, piece) in (0..).step_by(PIECE).zip(block.chunks(PIECE)) {
-            line_feeds::find(piece, &mut ends);
-            let is_unended = from + piece.len() == block.len() && !piece.ends_with(b"\n");
-            ends.extend(is_unended.then_some(piece.len()));
-            for end in ends.iter().map(|end| from + end) {
-                let line = &text[std::mem::replace(&mut start, end + 1)..end];
-                let line = line.strip_suffix('\r').unwrap_or(line);
-                match parse(line) {
-                    Ok(Some(record)) => out.emit(record)?,
-                    Ok(None) => {}
-                    Err(cause) => out.reject(locate(index), cause, line.as_bytes())?,
-                }
-                index += 1;
-            }
+            line_feeds::find(piece, from - start, &mut ends);
+            let (rest, is_last) = (&text[start..], from + piece.len() == block.len());
+            ends.extend((is_last && !piece.ends_with(b"\n")).then_some(rest.len()));
+            parse_lines(rest, &ends, parse, out, &mut |nth, line, cause, out| {
+                out.reject(locate(first + nth), cause, line.as_bytes())
+            })?;
+            first += ends.len() as u64;
+            start += ends.last().map_or(0, |end| end + 1);
         }
         return Ok(());
     }
-    let mut take = |index: u64, line: Result<&str, String>, raw: &[u8]| match line
-        .map_err(BoxError::from)
-        .and_then(parse)
-    {
-        Ok(record) => record.map_or(Ok(()), |record| out.emit(record)),
-        Err(cause) => out.reject(locate(index), cause, raw),
-    };
     let newline = framing.newline();
     let carriage_return: Vec<u8> =
         newline.iter().map(|&byte| if byte == b'\n' { b'\r' } else { byte }).collect();
     for (index, end) in (0..).zip(framing.ends(block).chain([block.len()])) {
         let raw @ [_, ..] = &block[std::mem::replace(&mut start, end)..end] else { break };
         let raw = raw.strip_suffix(newline).unwrap_or(raw);
-        let raw = raw.strip_suffix(&carriage_return[..]).unwrap_or(raw);
-        if raw.len() > max {
-            take(index, Err(framing.too_long()), &raw[..raw.len().min(EXCERPT)])?;
+        let bare = raw.strip_suffix(&carriage_return[..]).unwrap_or(raw);
+        if bare.len() > max {
+            out.reject(locate(index), framing.too_long(), &bare[..bare.len().min(EXCERPT)])?;
+        } else if let Some(line) = encoding.decode_without_bom_handling_and_without_replacement(raw)
+        {
+            parse_lines(&line, &[line.len()], parse, out, &mut |_, _, cause, out| {
+                out.reject(locate(index), cause, bare)
+            })?;
         } else {
-            let line = encoding.decode_without_bom_handling_and_without_replacement(raw);
-            let invalid = || {
-                format!(
-                    "the line is not valid {}; if it is in another encoding, name that with `Format::encoding`",
-                    encoding.name()
-                )
-            };
-            take(index, line.as_deref().ok_or_else(invalid), raw)?;
+            let cause = format_args!(
+                "the line is not valid {}; if it is in another encoding, name that with `Format::encoding`",
+                encoding.name()
+            );
+            out.reject(locate(index), cause, bare)?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes a line that did not parse, after its number in the text.
+type Reject<'a, T> =
+    dyn FnMut(u64, &str, BoxError, &mut Emitter<'_, T>) -> Result<(), BoxError> + 'a;
+
+/// The only place that calls `parse`, so that it is inlined whatever its size. A record that is
+/// returned through memory stalls the processor when it is moved on.
+#[inline(never)]
+fn parse_lines<T: Data>(
+    text: &str,
+    ends: &[usize],
+    parse: &impl Fn(&str) -> Result<Option<T>, BoxError>,
+    out: &mut Emitter<'_, T>,
+    reject: &mut Reject<'_, T>,
+) -> Result<(), BoxError> {
+    let mut start = 0;
+    for (nth, &end) in (0..).zip(ends) {
+        let line = &text[std::mem::replace(&mut start, end + 1)..end];
+        let line = line.strip_suffix('\r').unwrap_or(line);
+        match parse(line) {
+            Ok(Some(record)) => out.emit(record)?,
+            Ok(None) => {}
+            Err(cause) => reject(nth, line, cause, out)?,
         }
     }
     Ok(())

@@ -8,11 +8,11 @@ const WINDOW: usize = 64;
 /// A window is taken to hold this many lines. What it does not hold is written over by the next.
 const USUAL: usize = 2;
 
-/// Replaces `offsets` with those of the line feeds in `bytes`.
-pub(super) fn find(bytes: &[u8], offsets: &mut Vec<usize>) {
+/// Replaces `offsets` with those of the line feeds in `bytes`, whose first is at offset `from`.
+pub(super) fn find(bytes: &[u8], from: usize, offsets: &mut Vec<usize>) {
     let (windows, rest) = bytes.as_chunks::<WINDOW>();
     let mut found = 0;
-    for (start, window) in (0..).step_by(WINDOW).zip(windows) {
+    for (start, window) in (from..).step_by(WINDOW).zip(windows) {
         if offsets.len() < found + WINDOW {
             offsets.resize(2 * found + WINDOW, 0);
         }
@@ -31,7 +31,7 @@ pub(super) fn find(bytes: &[u8], offsets: &mut Vec<usize>) {
         }
     }
     offsets.truncate(found);
-    offsets.extend(memchr::memchr_iter(b'\n', rest).map(|at| bytes.len() - rest.len() + at));
+    offsets.extend(memchr::memchr_iter(b'\n', rest).map(|at| from + bytes.len() - rest.len() + at));
 }
 
 #[inline(always)]
@@ -47,7 +47,7 @@ fn lines_of_any_length_are_found() {
     let mut offsets = Vec::new();
     for length in 0..3 * WINDOW {
         let bytes = ("x".repeat(length) + "\n").repeat(WINDOW + 3) + "unended";
-        find(bytes.as_bytes(), &mut offsets);
+        find(&bytes.as_bytes()[length..], length, &mut offsets);
         assert_eq!(offsets, Vec::from_iter(memchr::memchr_iter(b'\n', bytes.as_bytes())));
     }
 }

@@ -72,21 +72,27 @@ impl<T: Data> DStream<T> {
             move |assembly| {
                 let (cx, node, max_ahead) = (assembly.cx.clone(), assembly.node, *shared.lock());
                 let (mut time_of, mut rejects) = (time.clone(), Rejects::new(assembly));
+                let mut timed = Vec::new();
                 move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<(Time, T)>| {
-                    let (limit, mut latest) = (cx.settings.clock.now() + max_ahead, Time::MIN);
-                    for (number, record) in
-                        (rejects.number(origin, chunk.len())..).zip(chunk.drain(..))
-                    {
+                    let limit = cx.settings.clock.now() + max_ahead;
+                    let first = rejects.number(origin, chunk.len());
+                    let mut latest = Time::MIN;
+                    timed.extend(chunk.drain(..).map(|record| {
                         let time = time_of(&record);
-                        if time <= limit {
-                            latest = latest.max(time);
-                            out.give(origin, (time, record))?;
-                        } else {
-                            let cause = format!(
-                                "its event time, {time}, is more than {max_ahead:?} past the clock"
-                            );
-                            rejects.reject_record(origin, number, &record, cause)?;
+                        latest = latest.max(time);
+                        (time, record)
+                    }));
+                    if latest > limit {
+                        for (number, (time, record)) in (first..).zip(&timed) {
+                            if *time > limit {
+                                let cause = format!(
+                                    "its event time, {time}, is more than {max_ahead:?} past the clock"
+                                );
+                                rejects.reject_record(origin, number, record, cause)?;
+                            }
                         }
+                        timed.retain(|(time, _)| *time <= limit);
+                        latest = timed.iter().map(|(time, _)| *time).max().unwrap_or(Time::MIN);
                     }
                     let mut lanes = cx.event_times.borrow_mut();
                     lanes
@@ -94,7 +100,7 @@ impl<T: Data> DStream<T> {
                         .and_modify(|seen| *seen = latest.max(*seen))
                         .or_insert(latest);
                     drop(lanes);
-                    out.flush(origin)
+                    out.forward(origin, &mut timed)
                 }
             },
         );

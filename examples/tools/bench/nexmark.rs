@@ -46,6 +46,7 @@ pub(crate) fn generate(dir: &Path, events: usize) -> Result<String, BoxError> {
 }
 
 /// As in Flink's program, every time is read, and only the ids of the kinds that the query uses.
+#[inline]
 fn parse(line: &str, uses_bids: bool) -> Result<Option<Happening>, BoxError> {
     let [kind, b',', rest @ ..] = line.as_bytes() else { return Err("no event".into()) };
     let mut bytes = rest.iter();
