@@ -55,6 +55,7 @@ impl Iterator for Words {
     fn next(&mut self) -> Option<Text> {
         loop {
             while self.ends == 0 {
+                std::hint::cold_path();
                 if self.start > self.limit {
                     return None;
                 }

@@ -7,10 +7,10 @@ use crate::plan::NodeId;
 use crate::{Data, Origin};
 
 /// Small enough that a few chunks stay in the first-level cache.
-pub(crate) const CHUNK: usize = 768;
+pub(crate) const CHUNK: usize = 1024;
 
 /// For records that own memory, which would otherwise leave the cache before they are used.
-const SMALL_CHUNK: usize = 64;
+const SMALL_CHUNK: usize = 96;
 
 /// Takes a chunk, and may leave anything in it.
 pub(crate) type Consumer<T> = Box<dyn FnMut(&Origin, &mut Vec<T>) -> Flow>;
@@ -59,6 +59,7 @@ impl<T: Data> Port<T> {
         for group in groups {
             for record in group {
                 if chunk.len() == chunk.capacity() {
+                    std::hint::cold_path();
                     self.chunk = chunk;
                     self.flush(origin)?;
                     chunk = std::mem::take(&mut self.chunk);

@@ -3,13 +3,13 @@ use std::hash::{BuildHasher, Hash, Hasher};
 /// Hashes keys, for tables and to choose their worker. All workers of a run agree on it.
 #[derive(Clone)]
 pub(crate) struct Router {
-    hasher: foldhash::quality::FixedState,
+    hasher: foldhash::fast::FixedState,
     workers: u64,
 }
 
 impl Router {
     pub(crate) fn new(seed: u64, workers: usize) -> Self {
-        Self { hasher: foldhash::quality::FixedState::with_seed(seed), workers: workers as u64 }
+        Self { hasher: foldhash::fast::FixedState::with_seed(seed), workers: workers as u64 }
     }
 
     #[inline(always)]
@@ -20,9 +20,10 @@ impl Router {
         hasher.finish()
     }
 
-    /// Tables use both ends of the hash, so this goes by its middle.
+    /// The hash is mixed once more, so that a worker's keys still differ in the bits that tables use.
     #[inline(always)]
     pub(crate) fn owner<K: Hash + ?Sized>(&self, key: &K) -> usize {
-        ((u64::from((self.hash(key) >> 12) as u32) * self.workers) >> 32) as usize
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        (((self.hash(key).wrapping_mul(GOLDEN_RATIO) >> 32) * self.workers) >> 32) as usize
     }
 }
