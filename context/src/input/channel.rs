@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Poll;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use microbeat_dstream::{
     Backlog, BoxError, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, Storable,
@@ -19,6 +19,9 @@ use crate::wakers::Wakers;
 
 /// About how many bytes wait before a send blocks.
 const CAPACITY: usize = 8 << 20;
+/// An emptied channel is left alone for this long. To take each record as it comes would fight its
+/// sender for the lock, and make a split of each.
+const PAUSE: Duration = Duration::from_micros(100);
 /// How long a stopped job waits for a custom receiver to return.
 const RECEIVER_GRACE: Duration = Duration::from_secs(1);
 
@@ -194,6 +197,8 @@ pub(super) struct Channel<T> {
     kind: &'static str,
     receive: Option<(Receive<T>, Sender<T>)>,
     thread: Option<JoinHandle<()>>,
+    /// When its last block was taken, unless it has stopped.
+    emptied: Option<Instant>,
 }
 
 pub(super) fn open<T>() -> (Sender<T>, Channel<T>) {
@@ -209,7 +214,7 @@ pub(super) fn open<T>() -> (Sender<T>, Channel<T>) {
     let shared = Arc::new(Shared { inbox: Mutex::new(inbox), changed: Condvar::new() });
     (
         Sender(shared.clone()),
-        Channel { shared, kind: "channel_stream", receive: None, thread: None },
+        Channel { shared, kind: "channel_stream", receive: None, thread: None, emptied: None },
     )
 }
 
@@ -267,6 +272,10 @@ impl<T: Storable> Source for Channel<T> {
     }
 
     fn plan(&mut self, demand: &mut Demand<'_, Weighed<T>>) -> Result<Supply, BoxError> {
+        if !demand.is_thorough() && self.emptied.is_some_and(|at| at.elapsed() < PAUSE) {
+            demand.poll_within(PAUSE);
+            return Ok(Supply::Open);
+        }
         self.shared.update(|inbox| {
             let Some((mut records, mut bytes)) = inbox.blocks.pop_front() else {
                 let supply =
@@ -281,6 +290,7 @@ impl<T: Storable> Source for Channel<T> {
                 bytes -= rest;
             }
             inbox.bytes -= bytes;
+            self.emptied = (inbox.blocks.is_empty() && !inbox.stopped).then(Instant::now);
             demand.offer((records, bytes));
             Ok(Supply::Open)
         })
@@ -293,6 +303,7 @@ impl<T: Storable> Source for Channel<T> {
     }
 
     fn stop(&mut self) {
+        self.emptied = None;
         self.shared.update(|inbox| inbox.stopped = true);
     }
 }

@@ -106,7 +106,7 @@ impl Changes {
     }
 
     /// Writes a length and the value, guessing that the length takes one byte.
-    #[inline]
+    #[inline(always)]
     fn field<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), CodecError> {
         let at = self.0.len();
         self.0.push(0);
