@@ -72,18 +72,18 @@ impl<T: Data> DStream<T> {
             move |assembly| {
                 let (cx, node, max_ahead) = (assembly.cx.clone(), assembly.node, *shared.lock());
                 let (mut time_of, mut rejects) = (time.clone(), Rejects::new(assembly));
-                let mut timed = Vec::new();
+                let mut stamped = Vec::new();
                 move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<(Time, T)>| {
                     let limit = cx.settings.clock.now() + max_ahead;
                     let first = rejects.number(origin, chunk.len());
                     let mut latest = Time::MIN;
-                    timed.extend(chunk.drain(..).map(|record| {
+                    stamped.extend(chunk.drain(..).map(|record| {
                         let time = time_of(&record);
                         latest = latest.max(time);
                         (time, record)
                     }));
                     if latest > limit {
-                        for (number, (time, record)) in (first..).zip(&timed) {
+                        for (number, (time, record)) in (first..).zip(&stamped) {
                             if *time > limit {
                                 let cause = format!(
                                     "its event time, {time}, is more than {max_ahead:?} past the clock"
@@ -91,8 +91,8 @@ impl<T: Data> DStream<T> {
                                 rejects.reject_record(origin, number, record, cause)?;
                             }
                         }
-                        timed.retain(|(time, _)| *time <= limit);
-                        latest = timed.iter().map(|(time, _)| *time).max().unwrap_or(Time::MIN);
+                        stamped.retain(|(time, _)| *time <= limit);
+                        latest = stamped.iter().map(|(time, _)| *time).max().unwrap_or(Time::MIN);
                     }
                     let mut lanes = cx.event_times.borrow_mut();
                     lanes
@@ -100,7 +100,7 @@ impl<T: Data> DStream<T> {
                         .and_modify(|seen| *seen = latest.max(*seen))
                         .or_insert(latest);
                     drop(lanes);
-                    out.forward(origin, &mut timed)
+                    out.forward(origin, &mut stamped)
                 }
             },
         );
