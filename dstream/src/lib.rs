@@ -41,6 +41,7 @@ mod raw;
 mod runtime;
 mod sink;
 mod source;
+mod storage;
 mod stream;
 mod table;
 mod text;
@@ -69,6 +70,7 @@ pub use sink::{Delivery, Output, Sink, SinkContext, SinkWriter};
 pub use source::{
     Backlog, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, StorageLevel, Supply,
 };
+pub use storage::{DirStorage, Storage};
 pub use stream::DStream;
 pub use text::{Separator, Split, Text, TextRef, Words};
 

@@ -39,10 +39,11 @@ mod run;
 mod scheduler;
 mod watchdog;
 
-pub use checkpoint::{Checkpoint, DirStorage, Storage};
+pub use checkpoint::Checkpoint;
 pub use error::{CheckpointError, SchedulerError};
 pub use generator::{JobGenerator, Planned};
 pub use graph::BatchGraph;
 pub use handle::{Handle, Stop};
 pub use listener::{BatchInfo, Event, OutputInfo, StreamingListener};
+pub use microbeat_dstream::{DirStorage, Storage};
 pub use scheduler::{JobScheduler, Options};

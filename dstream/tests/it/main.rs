@@ -4,6 +4,7 @@ mod codec;
 mod graph;
 mod model;
 mod operators;
+mod storage;
 mod text;
 
 use std::time::Duration;

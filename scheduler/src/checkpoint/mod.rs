@@ -3,7 +3,6 @@
 mod file;
 mod image;
 mod reader;
-mod storage;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -12,14 +11,13 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use microbeat_clock::Time;
-use microbeat_dstream::{NamedChanges, Resume, SealedInput, stored_names};
+use microbeat_dstream::{NamedChanges, Resume, SealedInput, Storage, stored_names};
 
 use crate::CheckpointError;
 use file::{Flaw, Name};
 use image::Program;
 pub(crate) use image::{Record, Seal};
 use reader::{Loaded, io_error};
-pub use storage::{DirStorage, Storage};
 
 /// A killed process keeps its lock for as long as the system takes to free its memory.
 const DYING_PROCESS: Duration = Duration::from_secs(2);

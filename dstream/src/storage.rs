@@ -1,9 +1,22 @@
+//! Where a checkpoint's files are kept.
+
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
 
 /// A flat set of files that are written once. An object store can be one.
+///
+/// ```
+/// use microbeat_dstream::{DirStorage, Storage};
+///
+/// let dir = tempfile::tempdir()?;
+/// let storage = DirStorage::new(dir.path());
+/// storage.create("greeting", b"hello, world")?;
+/// assert_eq!(storage.read_range("greeting", 7..12)?, b"world");
+/// assert!(storage.create("greeting", b"again").is_err());
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub trait Storage: Send + Sync + 'static {
     /// Where the file `name` is, for messages. The empty name stands for the whole.
     fn locate(&self, name: &str) -> String;
@@ -13,6 +26,12 @@ pub trait Storage: Send + Sync + 'static {
 
     /// The whole of a file.
     fn read(&self, name: &str) -> io::Result<Vec<u8>>;
+
+    /// The bytes of a file in `range`, or [`io::ErrorKind::UnexpectedEof`] if the file ends sooner.
+    /// The default reads the whole file, so override it if the storage can do better.
+    fn read_range(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
+        read_range(io::Cursor::new(self.read(name)?), range)
+    }
 
     /// Writes a new file and makes it durable, or fails with [`io::ErrorKind::AlreadyExists`]. A
     /// failure or a crash may leave no file, the whole of it, or a beginning of it.
@@ -28,11 +47,21 @@ pub trait Storage: Send + Sync + 'static {
     }
 }
 
+fn read_range(mut file: impl Read + Seek, range: Range<u64>) -> io::Result<Vec<u8>> {
+    // Checked first, so that a range from a damaged file allocates nothing.
+    if range.end > file.seek(SeekFrom::End(0))? {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
+    file.seek(SeekFrom::Start(range.start))?;
+    file.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
 /// [`Storage`] in a directory, which is made if it is missing.
 #[derive(Debug)]
 pub struct DirStorage {
     dir: PathBuf,
-    swept: Once,
 }
 
 /// Begins the name of a file that is not yet whole.
@@ -41,14 +70,13 @@ const PARTIAL: &str = ".partial-";
 impl DirStorage {
     /// Does not touch `dir` yet.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), swept: Once::new() }
+        Self { dir: dir.into() }
     }
 
     /// Makes the entries of the directory `dir` survive a loss of power.
     pub fn sync_dir(dir: &Path) -> io::Result<()> {
         let dir = if dir.as_os_str().is_empty() { Path::new(".") } else { dir };
-        // Windows cannot open a directory, and journals its entries by itself.
-        if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
+        File::open(dir)?.sync_all()
     }
 
     /// Makes `dir` and any missing parents, durably.
@@ -58,7 +86,19 @@ impl DirStorage {
             .take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists())
             .collect();
         fs::create_dir_all(dir)?;
-        missing.into_iter().filter_map(Path::parent).try_for_each(Self::sync_dir)
+        for parent in missing.into_iter().filter_map(Path::parent) {
+            Self::sync_dir(parent)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the unfinished files of an earlier crash. One that cannot go only takes up room.
+    fn sweep(&self) {
+        for name in self.list().unwrap_or_default() {
+            if name.starts_with(PARTIAL) {
+                let _ = self.delete(&name);
+            }
+        }
     }
 }
 
@@ -80,15 +120,11 @@ impl Storage for DirStorage {
         fs::read(self.dir.join(name))
     }
 
+    fn read_range(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
+        read_range(File::open(self.dir.join(name))?, range)
+    }
+
     fn create(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        self.swept.call_once(|| {
-            // What an earlier crash left behind. If it cannot go, it only takes up room.
-            let names = self.list().unwrap_or_default();
-            names
-                .iter()
-                .filter(|name| name.starts_with(PARTIAL))
-                .for_each(|name| drop(self.delete(name)));
-        });
         let mut file = tempfile::Builder::new()
             .prefix(PARTIAL)
             .make_in(&self.dir, |path| File::create_new(path))?;
@@ -106,7 +142,11 @@ impl Storage for DirStorage {
         Self::create_dir(&self.dir)?;
         let file = File::options().create(true).append(true).open(self.dir.join("lock"))?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Box::new(file))),
+            Ok(()) => {
+                // Only the lock's holder knows that no other job is writing those files.
+                self.sweep();
+                Ok(Some(Box::new(file)))
+            }
             Err(fs::TryLockError::WouldBlock) => Ok(None),
             Err(fs::TryLockError::Error(error)) => Err(error),
         }
