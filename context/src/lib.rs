@@ -39,6 +39,7 @@ mod context;
 mod driver;
 mod error;
 pub mod input;
+#[cfg(feature = "cluster")]
 mod io;
 #[cfg(feature = "kafka")]
 pub mod kafka;
@@ -52,7 +53,6 @@ mod wakers;
 
 pub use conf::StreamingConf;
 pub use context::StreamingContext;
-pub use encoding_rs;
 pub use error::Error;
 pub use lifecycle::ContextState;
 pub use microbeat_clock::{Clock, Interrupt, ManualClock, SystemClock, Time, Wake};
@@ -65,6 +65,7 @@ pub use microbeat_dstream::{
     SplitReader, StageInfo, StageReport, State, Storable, StorageLevel, Supply, Text, TextRef,
     UpdateStateDStream, Words,
 };
+pub use microbeat_formats::encoding_rs;
 pub use microbeat_scheduler::{
     BatchInfo, CheckpointError, DirStorage, Event, OutputInfo, SchedulerError, Storage,
     StreamingListener,

@@ -3,10 +3,14 @@
 use crate::Result;
 
 /// A crate may depend only on those before it.
-const LAYERS: [&str; 7] = [
+const LAYERS: [&str; 11] = [
     "microbeat-clock",
     "microbeat-timer",
     "microbeat-dstream",
+    "microbeat-formats",
+    "microbeat-files",
+    "microbeat-live",
+    "microbeat-kafka",
     "microbeat-scheduler",
     "microbeat",
     "microbeat-examples",

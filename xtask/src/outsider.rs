@@ -6,8 +6,16 @@ use std::process::Command;
 use crate::Result;
 use crate::process::{Run, cargo, root, target_dir};
 
-const LOWER: [&str; 4] =
-    ["microbeat-clock", "microbeat-timer", "microbeat-dstream", "microbeat-scheduler"];
+const LOWER: [&str; 8] = [
+    "microbeat-clock",
+    "microbeat-timer",
+    "microbeat-dstream",
+    "microbeat-formats",
+    "microbeat-files",
+    "microbeat-live",
+    "microbeat-kafka",
+    "microbeat-scheduler",
+];
 
 const WORD_COUNT: &str = r#"
 use microbeat::prelude::*;

@@ -1,0 +1,35 @@
+//! Files as a source and as a sink.
+//!
+//! [`Files`] follows the files in a directory. [`text_sink`] and [`json_sink`] save each batch as a
+//! directory of parts. This crate builds on `microbeat-dstream` and `microbeat-formats`.
+//!
+//! ```
+//! use microbeat_dstream::{DStreamGraph, Engine, Settings, Time};
+//! use microbeat_files::{Files, text_sink};
+//! use microbeat_formats::Format;
+//!
+//! let input = tempfile::tempdir()?;
+//! let output = tempfile::tempdir()?;
+//! std::fs::write(input.path().join("log"), "hello\n")?;
+//!
+//! let graph = DStreamGraph::new(std::time::Duration::from_secs(1));
+//! let lines = graph.input(Files::new(input.path(), Format::text()));
+//! lines.output(text_sink(output.path().join("copy").as_os_str()));
+//! Engine::start(&graph.freeze()?, Settings::new(1), Time::EPOCH)?.run_batch(Time::from_millis(1000))?;
+//!
+//! assert_eq!(std::fs::read_to_string(output.path().join("copy-1000/part-00000"))?, "hello\n");
+//! # Ok::<(), microbeat_dstream::BoxError>(())
+//! ```
+
+mod archive;
+mod cursor;
+mod io;
+mod listing;
+mod open_file;
+mod sink;
+mod source;
+mod split;
+mod tracker;
+
+pub use sink::{json_sink, text_sink};
+pub use source::Files;
