@@ -7,9 +7,13 @@ use microbeat_dstream::{BoxError, DStream, DStreamGraph, Source};
 use microbeat_scheduler::{Checkpoint, DirStorage, Event, Stop, Storage, StreamingListener};
 use parking_lot::Mutex;
 
-use crate::driver::Job;
-use crate::lifecycle::Lifecycle;
-use crate::{ContextState, Error, StreamingConf};
+use crate::conf::StreamingConf;
+use crate::driver;
+use crate::error::Error;
+use crate::job::Job;
+use crate::lifecycle::{ContextState, Lifecycle};
+#[cfg(feature = "ui")]
+use crate::ui::Dashboard;
 
 /// One streaming job: build its graph, start it, and wait for it or stop it.
 ///
@@ -24,9 +28,9 @@ struct Shared {
     storage: Mutex<Option<Arc<dyn Storage>>>,
     lifecycle: Arc<Lifecycle>,
     supervisor: Mutex<Option<JoinHandle<()>>>,
-    /// It outlives the job, so that it can show why that ended.
+    /// The dashboard outlives the job, so that it can show why the job ended.
     #[cfg(feature = "ui")]
-    dashboard: Mutex<Option<crate::ui::Dashboard>>,
+    dashboard: Mutex<Option<Dashboard>>,
 }
 
 impl StreamingContext {
@@ -81,8 +85,8 @@ impl StreamingContext {
     /// If there is no checkpoint there, or it cannot be read.
     pub fn from_checkpoint(conf: StreamingConf, dir: impl AsRef<Path>) -> Result<Self, Error> {
         let storage = Arc::new(DirStorage::new(dir.as_ref()));
-        let ssc =
-            Self::new(conf.clone(), Checkpoint::stored_interval(&*storage, conf.checkpoint_wait)?)?;
+        let interval = Checkpoint::stored_interval(&*storage, conf.checkpoint_wait)?;
+        let ssc = Self::new(conf, interval)?;
         ssc.checkpoint_to(storage)?;
         Ok(ssc)
     }
@@ -135,10 +139,7 @@ impl StreamingContext {
     /// Whether this is process 0, as it always is outside a cluster. Only there do listeners hear
     /// events, `foreach_batch` run, and channel sources accept records.
     pub fn keeps_the_clock(&self) -> bool {
-        #[cfg(feature = "cluster")]
-        return self.0.conf.cluster.index == 0;
-        #[cfg(not(feature = "cluster"))]
-        true
+        self.0.conf.process_index() == 0
     }
 
     /// Where the context stands.
@@ -149,7 +150,7 @@ impl StreamingContext {
     /// Where the dashboard listens, once the job has started.
     #[cfg(feature = "ui")]
     pub fn ui_address(&self) -> Option<std::net::SocketAddr> {
-        self.0.dashboard.lock().as_ref().map(|dashboard| dashboard.address)
+        self.0.dashboard.lock().as_ref().map(Dashboard::address)
     }
 
     /// Checks the graph, loads the checkpoint, starts the sources, and returns with the job running.
@@ -157,22 +158,10 @@ impl StreamingContext {
     /// # Errors
     /// After a fault in the graph's shape, the context is as it was. After any other it is stopped.
     pub fn start(&self) -> Result<(), Error> {
-        let Shared { conf, graph, storage, lifecycle, supervisor, .. } = &*self.0;
-        lifecycle.while_initialized(ContextState::Active, || {
-            #[cfg(feature = "ui")]
-            if let unbound @ None = &mut *self.0.dashboard.lock() {
-                *unbound = crate::ui::Dashboard::start(conf, lifecycle)?;
-            }
-            let job = Job {
-                conf: conf.clone(),
-                plan: graph.freeze()?,
-                storage: storage.lock().take(),
-                lifecycle: lifecycle.clone(),
-            };
-            *supervisor.lock() = Some(job.spawn()?);
-            Ok(())
-        })?;
-        if lifecycle.await_start() { Ok(()) } else { self.await_termination() }
+        let lifecycle = &self.0.lifecycle;
+        lifecycle.while_initialized(ContextState::Active, || self.0.launch())?;
+        lifecycle.await_start();
+        if lifecycle.has_run() { Ok(()) } else { self.await_termination() }
     }
 
     /// Blocks until the job has stopped and its threads are gone.
@@ -180,7 +169,8 @@ impl StreamingContext {
     /// # Errors
     /// What stopped the job, with the batch time and the operator.
     pub fn await_termination(&self) -> Result<(), Error> {
-        self.await_termination_or_timeout(Duration::MAX).map(drop)
+        self.0.await_termination(Duration::MAX)?;
+        Ok(())
     }
 
     /// Like [`await_termination`](Self::await_termination), but gives `false` after `timeout`.
@@ -190,7 +180,7 @@ impl StreamingContext {
 
     /// [`await_termination`](Self::await_termination) for async code, on any runtime.
     pub async fn terminated(&self) -> Result<(), Error> {
-        std::future::poll_fn(|task| self.0.lifecycle.poll_stop(task)).await;
+        self.0.lifecycle.stopped().await;
         self.0.lifecycle.outcome()
     }
 
@@ -216,36 +206,62 @@ impl StreamingContext {
 }
 
 impl Shared {
-    fn stop(&self, how: Stop) -> Result<(), Error> {
-        self.lifecycle.request_stop(how);
-        if self.lifecycle.is_own_thread() {
-            Ok(())
-        } else {
-            self.await_termination(Duration::MAX).map(drop)
+    /// Starts the dashboard and the job's threads.
+    fn launch(&self) -> Result<(), Error> {
+        #[cfg(feature = "ui")]
+        {
+            // A start that failed on the graph's shape has left its dashboard running.
+            let mut dashboard = self.dashboard.lock();
+            if dashboard.is_none() {
+                *dashboard = Dashboard::start(&self.conf, &self.lifecycle)?;
+            }
         }
+        let job = Job {
+            conf: self.conf.clone(),
+            plan: self.graph.freeze()?,
+            storage: self.storage.lock().take(),
+            lifecycle: self.lifecycle.clone(),
+        };
+        *self.supervisor.lock() = Some(driver::spawn(job)?);
+        Ok(())
     }
 
+    fn stop(&self, how: Stop) -> Result<(), Error> {
+        self.lifecycle.request_stop(how);
+        if !self.lifecycle.is_own_thread() {
+            self.await_termination(Duration::MAX)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the job stopped within `timeout`.
     fn await_termination(&self, timeout: Duration) -> Result<bool, Error> {
         if self.lifecycle.state() == ContextState::Initialized {
             return Err(Error::NotStarted);
-        } else if self.lifecycle.is_own_thread() {
+        }
+        if self.lifecycle.is_own_thread() {
             return Err(Error::WaitsForItself);
-        } else if !self.lifecycle.await_stop(timeout) {
+        }
+        if !self.lifecycle.await_stop(timeout) {
             return Ok(false);
         }
         let supervisor = self.supervisor.lock().take();
-        supervisor
-            .filter(|thread| thread.thread().id() != std::thread::current().id())
-            .map(JoinHandle::join);
-        self.lifecycle.outcome().map(|()| true)
+        if let Some(supervisor) = supervisor
+            && supervisor.thread().id() != std::thread::current().id()
+        {
+            let _ = supervisor.join();
+        }
+        self.lifecycle.outcome()?;
+        Ok(true)
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.lifecycle.state() == ContextState::Active
-            && let Err(error) = self.stop(Stop::Gracefully)
-        {
+        if self.lifecycle.state() != ContextState::Active {
+            return;
+        }
+        if let Err(error) = self.stop(Stop::Gracefully) {
             log::error!("{}: {error}", self.conf.app_name);
         }
     }

@@ -42,20 +42,20 @@ pub enum Error {
 impl Error {
     /// The failure of a source, an operator or an output, if that is the cause.
     pub fn run_error(&self) -> Option<&RunError> {
-        if let Self::Job(error) = self { error.run_error() } else { None }
+        let Self::Job(error) = self else { return None };
+        error.run_error()
     }
 
     /// The problem with the checkpoint, if that is the cause.
     pub fn checkpoint_error(&self) -> Option<&CheckpointError> {
-        if let Self::Job(error) = self
-            && let SchedulerError::Checkpoint(error) = &**error
-        {
-            Some(error)
-        } else {
-            None
+        let Self::Job(error) = self else { return None };
+        match &**error {
+            SchedulerError::Checkpoint(error) => Some(error),
+            _ => None,
         }
     }
 
+    /// For `map_err`. The `action` completes the message "cannot ...".
     pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: action.into(), cause: Arc::new(cause) }
     }

@@ -39,8 +39,7 @@ mod context;
 mod driver;
 mod error;
 pub mod input;
-#[cfg(feature = "cluster")]
-mod io;
+mod job;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod lifecycle;
@@ -49,7 +48,6 @@ mod signals;
 pub mod testing;
 #[cfg(feature = "ui")]
 mod ui;
-mod wakers;
 
 pub use conf::StreamingConf;
 pub use context::StreamingContext;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
 use microbeat_scheduler::Stop;
 use parking_lot::Mutex;
@@ -14,10 +14,36 @@ use crate::lifecycle::Lifecycle;
 
 const SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 
-/// How many jobs listen, and a flag that is set while none does. A handler cannot be taken back, so
-/// this is how the signals end the process again once the last job is gone.
-static LISTENING: Mutex<(usize, Option<Arc<AtomicBool>>)> = Mutex::new((0, None));
+static HANDLERS: Mutex<Handlers> = Mutex::new(Handlers { jobs: 0, use_default: None });
 
+/// What all jobs in the process share.
+struct Handlers {
+    /// How many jobs listen for signals.
+    jobs: usize,
+    /// A handler cannot be removed. While this flag is set, a signal ends the process as if there
+    /// were none. It is registered for the first job.
+    use_default: Option<Arc<AtomicBool>>,
+}
+
+impl Handlers {
+    fn register_default(&mut self) -> io::Result<()> {
+        if self.use_default.is_none() {
+            let flag = self.use_default.insert(Arc::default());
+            for signal in SIGNALS {
+                signal_hook::flag::register_conditional_default(signal, flag.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn update_default(&self) {
+        if let Some(flag) = &self.use_default {
+            flag.store(self.jobs == 0, Ordering::SeqCst);
+        }
+    }
+}
+
+/// Turns signals into requests to stop a job, until it is dropped.
 pub(crate) struct SignalGuard {
     signals: Handle,
     thread: Option<JoinHandle<()>>,
@@ -25,24 +51,15 @@ pub(crate) struct SignalGuard {
 
 impl SignalGuard {
     pub(crate) fn install(lifecycle: Arc<Lifecycle>) -> io::Result<Self> {
-        let (jobs, unheard) = &mut *LISTENING.lock();
-        let mut signals = Signals::new(SIGNALS)?;
+        let mut handlers = HANDLERS.lock();
+        let signals = Signals::new(SIGNALS)?;
         let handle = signals.handle();
-        if unheard.is_none() {
-            let flag = unheard.insert(Arc::default());
-            for signal in SIGNALS {
-                signal_hook::flag::register_conditional_default(signal, flag.clone())?;
-            }
-        }
-        let thread =
-            std::thread::Builder::new().name("microbeat-signals".into()).spawn(move || {
-                for (_, how) in signals.forever().zip([Stop::Gracefully, Stop::Now]) {
-                    log::info!("stopping on a signal: {how:?}");
-                    lifecycle.request_stop(how);
-                }
-            })?;
-        *jobs += 1;
-        unheard.iter().for_each(|flag| flag.store(false, Ordering::SeqCst));
+        handlers.register_default()?;
+        let thread = thread::Builder::new()
+            .name("microbeat-signals".into())
+            .spawn(move || stop_on_signals(signals, &lifecycle))?;
+        handlers.jobs += 1;
+        handlers.update_default();
         Ok(Self { signals: handle, thread: Some(thread) })
     }
 }
@@ -50,9 +67,23 @@ impl SignalGuard {
 impl Drop for SignalGuard {
     fn drop(&mut self) {
         self.signals.close();
-        self.thread.take().map(JoinHandle::join);
-        let (jobs, unheard) = &mut *LISTENING.lock();
-        *jobs -= 1;
-        unheard.iter().for_each(|flag| flag.store(*jobs == 0, Ordering::SeqCst));
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+        let mut handlers = HANDLERS.lock();
+        handlers.jobs -= 1;
+        handlers.update_default();
+    }
+}
+
+/// The first signal stops the job gracefully, and the second at once.
+fn stop_on_signals(mut signals: Signals, lifecycle: &Lifecycle) {
+    let mut received = signals.forever();
+    for how in [Stop::Gracefully, Stop::Now] {
+        if received.next().is_none() {
+            return;
+        }
+        log::info!("stopping on a signal: {how:?}");
+        lifecycle.request_stop(how);
     }
 }

@@ -1,280 +1,344 @@
 //! Brings all processes together for one run.
 //!
-//! Everyone calls process 0, which checks that they match and gives the run its seed. The others then
-//! call those below them, naming that seed so that no link of an earlier attempt is taken for a new
-//! one. When all are ready, process 0 says go. If anything breaks on the way, all begin again.
+//! Every follower calls process 0, the leader. The leader checks that they match, locks the
+//! checkpoint, and gives the run its seed. Each follower then calls the followers below it, naming
+//! that seed so that no link of an earlier attempt is taken for a new one. When all are ready, the
+//! leader says go. If anything breaks on the way, all begin again.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use blake2::{Blake2s256, Digest};
-use microbeat_dstream::Peers;
-use serde::{Deserialize, Serialize};
+use backon::{BlockingRetryable, ConstantBuilder};
+use microbeat_dstream::{Peers, Settings};
+use microbeat_scheduler::{Checkpoint, Storage};
 
-use super::door::Door;
-use super::link::Link;
-use crate::Error;
-use crate::driver::Job;
+use super::acceptor::{Acceptor, Caller};
+use super::link::{Link, Side};
+use super::message::{Hello, JoinMessage, Mismatch, Profile};
+use super::probe;
+use crate::conf::ClusterConf;
+use crate::error::Error;
+use crate::job::{Job, Run};
 
-const RETRY: Duration = Duration::from_millis(50);
+const LEADER: usize = 0;
+const BACKOFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(50)).without_max_times();
+/// How often a process that waits for callers checks whether it should give up.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// A refused handshake will be refused again, so it is not repeated as eagerly.
-const AFTER_REFUSAL: Duration = Duration::from_secs(2);
-const PROBE: &str = "shared-probe-";
+/// A handshake that failed will most likely fail again, so it is not repeated as eagerly.
+const DELAY_AFTER_FAILED_HANDSHAKE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Hello {
-    process: usize,
-    /// When calling any process but the first.
-    seed: Option<u64>,
-    /// What all processes must agree on, by name.
-    traits: BTreeMap<String, String>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Word {
-    Welcome { seed: u64 },
-    Ready,
-    Go,
+/// Why an attempt to join failed.
+#[derive(Debug, thiserror::Error)]
+enum JoinError {
+    /// A process is missing or a link broke, so trying again may help.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The processes do not fit together.
+    #[error("{0}")]
     Refused(String),
+    /// The leader cannot open the checkpoint.
+    #[error(transparent)]
+    Checkpoint(Error),
 }
 
-enum Setback {
-    /// Trying again may help.
-    Broken(String),
-    Refused(String),
-}
-
+/// The links to other processes, by their index.
 type Links = BTreeMap<usize, Link>;
 
-pub(super) struct Joining<'a> {
-    pub(super) job: &'a Job,
-    pub(super) door: &'a Door,
-    /// `None` when the job has run, and waits for a peer to return.
-    pub(super) deadline: Option<Instant>,
+pub(super) struct Joiner<'a> {
+    job: &'a Job,
+    conf: &'a ClusterConf,
+    acceptor: &'a Acceptor,
+    /// Whether the cluster has formed before, and waits for a lost process to return.
+    is_rejoining: bool,
+    deadline: Cell<Option<Instant>>,
 }
 
-impl Joining<'_> {
-    /// The links and the seed of the run, or `None` if the job was stopped meanwhile.
-    pub(super) fn join(&self, fresh_seed: impl Fn() -> u64) -> Result<Option<(Peers, u64)>, Error> {
-        let conf = &self.job.conf.cluster;
-        loop {
-            match if conf.index == 0 { self.gather(fresh_seed()) } else { self.attend() } {
-                Ok((links, seed)) => {
-                    let open = |(process, link): (usize, Link)| microbeat_dstream::Link {
-                        peer: conf.name(process),
-                        reader: Box::new(link.reader),
-                        writer: Box::new(link.writer),
-                    };
-                    return Ok(Some((
-                        Peers { index: conf.index, links: links.into_iter().map(open).collect() },
-                        seed,
-                    )));
+impl<'a> Joiner<'a> {
+    /// Waits for the other processes for up to the join timeout.
+    pub(super) fn at_start(job: &'a Job, acceptor: &'a Acceptor) -> Self {
+        let conf = &job.conf.cluster;
+        let deadline = Cell::new(Instant::now().checked_add(conf.join_timeout));
+        Self { job, conf, acceptor, is_rejoining: false, deadline }
+    }
+
+    /// Waits for the other processes for as long as it takes.
+    pub(super) fn after_loss(job: &'a Job, acceptor: &'a Acceptor) -> Self {
+        let conf = &job.conf.cluster;
+        Self { job, conf, acceptor, is_rejoining: true, deadline: Cell::new(None) }
+    }
+
+    /// Returns `None` if the job was stopped meanwhile.
+    pub(super) fn join(&self) -> Result<Option<Run>, Error> {
+        let attempt = || match self.conf.index {
+            LEADER => self.join_as_leader(),
+            _ => self.join_as_follower(),
+        };
+        let outcome = attempt
+            .retry(BACKOFF)
+            .when(|error| !self.is_final(error) && !self.is_stopping())
+            .notify(|error, _delay| match error {
+                JoinError::Refused(reason) => log::warn!("{reason}"),
+                _ => log::debug!("joining again: {error}"),
+            })
+            .call();
+        match outcome {
+            Ok(run) => Ok(Some(run)),
+            Err(JoinError::Checkpoint(error)) => Err(error),
+            Err(_) if self.is_stopping() => Ok(None),
+            Err(JoinError::Refused(reason)) => Err(Error::Cluster(reason)),
+            Err(JoinError::Unreachable(reason)) => Err(Error::Cluster(format!(
+                "could not join the cluster within {:?}: {reason}",
+                self.conf.join_timeout
+            ))),
+        }
+    }
+
+    fn is_final(&self, error: &JoinError) -> bool {
+        match error {
+            JoinError::Unreachable(_) => self.is_overdue(),
+            // A newcomer that does not fit must not end a job that waits for the right process.
+            JoinError::Refused(_) => self.conf.index != LEADER || !self.is_rejoining,
+            JoinError::Checkpoint(_) => true,
+        }
+    }
+
+    fn join_as_leader(&self) -> Result<Run, JoinError> {
+        let mut links = Links::new();
+        let seed = Settings::random_seed();
+        match self.assemble_followers(&mut links, seed) {
+            Ok(checkpoint) => Ok(Run { peers: self.peers(links), seed, checkpoint }),
+            Err(error) => {
+                if self.is_final(&error) {
+                    for link in links.values_mut() {
+                        let _ = link.send(&JoinMessage::Refused(error.to_string()));
+                    }
                 }
-                Err(_) if self.job.lifecycle.scheduler.requested_stop().is_some() => {
-                    return Ok(None);
-                }
-                Err(Setback::Refused(why)) if conf.index > 0 || self.deadline.is_some() => {
-                    return Err(Error::Cluster(why));
-                }
-                Err(Setback::Broken(why)) if self.gives_up() => {
-                    return Err(Error::Cluster(format!(
-                        "could not join the cluster within {:?}: {why}",
-                        conf.join_timeout
-                    )));
-                }
-                Err(Setback::Refused(why)) => log::warn!("{why}"),
-                Err(Setback::Broken(why)) => log::debug!("joining again: {why}"),
+                Err(error)
             }
-            std::thread::sleep(RETRY);
         }
     }
 
-    fn gives_up(&self) -> bool {
-        self.job.lifecycle.scheduler.requested_stop().is_some()
-            || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
-    }
-
-    fn hello(&self, seed: Option<u64>) -> Hello {
-        let Job { conf, plan, storage, .. } = self.job;
-        let graph: String = Blake2s256::digest(plan.shape())
-            .iter()
-            .take(8)
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        let traits = [
-            ("version of microbeat", env!("CARGO_PKG_VERSION").to_owned()),
-            ("number of processes", conf.cluster.peers.len().to_string()),
-            ("number of workers", conf.engine.workers.to_string()),
-            ("batch interval", format!("{:?}", plan.interval())),
-            ("checkpoint setting", if storage.is_some() { "on" } else { "off" }.to_owned()),
-            ("graph", graph),
-        ];
-        Hello {
-            process: conf.cluster.index,
-            seed,
-            traits: traits.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
-        }
-    }
-
-    fn broken(&self, process: usize) -> impl Fn(io::Error) -> Setback {
-        let peer = self.job.conf.cluster.name(process);
-        move |error| Setback::Broken(format!("{peer}: {error}"))
-    }
-
-    /// Adds a link from each process above this one, unless `impatient` ends the wait.
-    fn admit(
+    /// Returns the checkpoint still locked, so that no other job can take it before the run begins.
+    fn assemble_followers(
         &self,
         links: &mut Links,
-        seed: Option<u64>,
-        impatient: impl Fn() -> bool,
-    ) -> Result<(), Setback> {
-        let (conf, ours) = (&self.job.conf.cluster, self.hello(seed));
-        let expected = conf.index + 1..conf.peers.len();
-        while expected.clone().any(|process| !links.contains_key(&process)) {
-            if self.gives_up() || impatient() {
-                let missing: Vec<_> = expected
-                    .filter(|process| !links.contains_key(process))
-                    .map(|process| conf.name(process))
-                    .collect();
-                return Err(Setback::Broken(format!("{} never came", missing.join(" and "))));
+        seed: u64,
+    ) -> Result<Option<Checkpoint>, JoinError> {
+        self.accept_higher_processes(links, None, Duration::MAX)?;
+        self.broadcast(links, &JoinMessage::AllPresent)?;
+        let checkpoint = self
+            .with_deadline_paused(|| self.job.open_checkpoint())
+            .map_err(JoinError::Checkpoint)?;
+        if let Some(storage) = self.job.storage.as_deref()
+            && let Some(checkpoint) = &checkpoint
+        {
+            probe::write(storage, checkpoint, seed).map_err(unwritable(storage))?;
+            let outcome = self.start_followers(links, seed);
+            probe::remove_all(storage, checkpoint).map_err(unwritable(storage))?;
+            outcome?;
+        } else {
+            self.start_followers(links, seed)?;
+        }
+        Ok(checkpoint)
+    }
+
+    fn start_followers(&self, links: &mut Links, seed: u64) -> Result<(), JoinError> {
+        self.broadcast(links, &JoinMessage::Welcome { seed })?;
+        for (&process, link) in links.iter_mut() {
+            match link.receive_soon().map_err(self.unreachable(process))? {
+                JoinMessage::Ready => {}
+                other => return Err(unexpected(process, other)),
             }
-            let Ok((theirs, mut link)) = self.door.arrivals.recv_timeout(RETRY) else { continue };
-            // The graph comes last, because another difference can show as one in the graph.
-            let differences =
-                ours.traits.iter().filter(|&(name, value)| theirs.traits.get(name) != Some(value));
-            if let Some((name, value)) = differences.min_by_key(|(name, _)| *name == "graph") {
-                let (process, other) =
-                    (theirs.process, theirs.traits.get(name).map_or("none", String::as_str));
-                let peer = if expected.contains(&process) {
-                    conf.name(process)
-                } else {
-                    format!("process {process}")
-                };
-                let why = format!(
-                    "{peer} has a different {name} from {}: {other}, not {value}",
-                    conf.name(conf.index)
-                );
-                let _ = link.send(&Word::Refused(why.clone()));
-                if self.deadline.is_some() {
-                    return Err(Setback::Refused(why));
-                }
-                log::warn!("{why}");
-            } else if theirs.seed == seed && expected.contains(&theirs.process) {
-                links.insert(theirs.process, link);
-            }
+        }
+        self.broadcast(links, &JoinMessage::Go)
+    }
+
+    fn broadcast(&self, links: &mut Links, message: &JoinMessage) -> Result<(), JoinError> {
+        for (&process, link) in links {
+            link.send(message).map_err(self.unreachable(process))?;
         }
         Ok(())
     }
 
-    fn call(&self, process: usize, seed: Option<u64>) -> Result<Link, Setback> {
-        let conf = &self.job.conf.cluster;
-        let stream = crate::io::connect(&conf.peers[process], CONNECT_TIMEOUT)
-            .map_err(self.broken(process))?;
-        let mut link = Link::handshake(stream, &conf.secret, true, conf.failure_timeout).map_err(|error| {
-            let why = format!("the handshake with {} failed, most likely because it has another secret: {error}", conf.name(process));
-            log::warn!("{why}");
-            std::thread::sleep(AFTER_REFUSAL.min(conf.failure_timeout));
-            Setback::Broken(why)
-        })?;
-        link.send(&self.hello(seed)).map(|()| link).map_err(self.broken(process))
-    }
-
-    /// Process 0's part.
-    fn gather(&self, seed: u64) -> Result<(Links, u64), Setback> {
-        let mut links = Links::new();
-        let outcome = self
-            .admit(&mut links, None, || false)
-            .and_then(|()| self.with_probe(seed, || self.start_all(&mut links, seed)));
-        let failure = match &outcome {
-            Err(Setback::Refused(why)) => Some(why).filter(|_| self.deadline.is_some()),
-            Err(Setback::Broken(why)) => Some(why)
-                .filter(|_| self.deadline.is_some_and(|deadline| Instant::now() >= deadline)),
-            Ok(()) => None,
-        };
-        failure.into_iter().for_each(|why| {
-            links.values_mut().for_each(|link| drop(link.send(&Word::Refused(why.clone()))))
-        });
-        outcome.map(|()| (links, seed))
-    }
-
-    fn start_all(&self, links: &mut Links, seed: u64) -> Result<(), Setback> {
-        let tell_all = |links: &mut Links, word| {
-            links
-                .iter_mut()
-                .try_for_each(|(&process, link)| link.send(&word).map_err(self.broken(process)))
-        };
-        tell_all(links, Word::Welcome { seed })?;
-        for (&process, link) in links.iter_mut() {
-            if let Word::Refused(why) = link.receive_soon().map_err(self.broken(process))? {
-                return Err(Setback::Refused(why));
-            }
-        }
-        tell_all(links, Word::Go)
-    }
-
-    /// Keeps a file in the checkpoint while `act` runs, for the others to look for.
-    fn with_probe(
-        &self,
-        seed: u64,
-        act: impl FnOnce() -> Result<(), Setback>,
-    ) -> Result<(), Setback> {
-        let Some(storage) = &self.job.storage else { return act() };
-        let unwritable =
-            |error| Setback::Refused(format!("cannot write in {}: {error}", storage.locate("")));
-        // Taking the lock makes the directory.
-        storage
-            .try_lock()
-            .and_then(|_| storage.create(&format!("{PROBE}{seed}"), &[]))
-            .map_err(unwritable)?;
-        let outcome = act();
-        let names = storage.list().map_err(unwritable)?;
-        names
-            .iter()
-            .filter(|name| name.starts_with(PROBE))
-            .try_for_each(|name| storage.delete(name))
-            .map_err(unwritable)
-            .and(outcome)
-    }
-
-    /// The part of every other process.
-    fn attend(&self) -> Result<(Links, u64), Setback> {
-        let conf = &self.job.conf.cluster;
-        let mut first = self.call(0, None)?;
-        let seed = match first.receive(|| self.gives_up()).map_err(self.broken(0))? {
-            Word::Welcome { seed } => seed,
-            Word::Refused(why) => return Err(Setback::Refused(why)),
-            _ => return Err(Setback::Broken("process 0 spoke out of turn".into())),
-        };
-        if let Some(storage) = &self.job.storage
-            && storage.read(&format!("{PROBE}{seed}")).is_err()
+    fn join_as_follower(&self) -> Result<Run, JoinError> {
+        let mut leader = self.call(LEADER, None)?;
+        let seed = self.await_welcome(&mut leader)?;
+        if let Some(storage) = self.job.storage.as_deref()
+            && !probe::is_visible(storage, seed)
         {
-            let why = format!(
+            let reason = format!(
                 "the checkpoint {} is not shared: {} does not see what process 0 wrote there",
                 storage.locate(""),
-                conf.name(conf.index)
+                self.conf.describe(self.conf.index)
             );
-            // Process 0 takes its probe away if the attempt fails, so only its answer is the verdict.
-            first.send(&Word::Refused(why)).map_err(self.broken(0))?;
-        } else {
-            let mut links = (1..conf.index)
-                .map(|process| Ok((process, self.call(process, Some(seed))?)))
-                .collect::<Result<Links, _>>()?;
-            let began = Instant::now();
-            self.admit(&mut links, Some(seed), || began.elapsed() > conf.failure_timeout)?;
-            first.send(&Word::Ready).map_err(self.broken(0))?;
-            return self
-                .await_go(first)
-                .map(|first| (links.into_iter().chain([(0, first)]).collect(), seed));
+            // The leader also removes its probe when an attempt breaks, so only its answer counts.
+            leader.send(&JoinMessage::Refused(reason)).map_err(self.unreachable(LEADER))?;
+            let answer = leader.receive_soon().map_err(self.unreachable(LEADER))?;
+            return Err(unexpected(LEADER, answer));
         }
-        self.await_go(first).and(Err(Setback::Broken("process 0 spoke out of turn".into())))
+
+        let mut links = Links::new();
+        for process in LEADER + 1..self.conf.index {
+            links.insert(process, self.call(process, Some(seed))?);
+        }
+        self.accept_higher_processes(&mut links, Some(seed), self.conf.failure_timeout)?;
+
+        leader.send(&JoinMessage::Ready).map_err(self.unreachable(LEADER))?;
+        match leader.receive_soon().map_err(self.unreachable(LEADER))? {
+            JoinMessage::Go => {}
+            other => return Err(unexpected(LEADER, other)),
+        }
+        links.insert(LEADER, leader);
+        Ok(Run { peers: self.peers(links), seed, checkpoint: None })
     }
 
-    fn await_go(&self, mut first: Link) -> Result<Link, Setback> {
-        match first.receive_soon().map_err(self.broken(0))? {
-            Word::Refused(why) => Err(Setback::Refused(why)),
-            _ => Ok(first),
+    /// Returns the seed of the run.
+    fn await_welcome(&self, leader: &mut Link) -> Result<u64, JoinError> {
+        match leader.receive(|| self.should_give_up()).map_err(self.unreachable(LEADER))? {
+            JoinMessage::AllPresent => {}
+            other => return Err(unexpected(LEADER, other)),
+        }
+        let message = self.with_deadline_paused(|| leader.receive(|| self.is_stopping()));
+        match message.map_err(self.unreachable(LEADER))? {
+            JoinMessage::Welcome { seed } => Ok(seed),
+            other => Err(unexpected(LEADER, other)),
         }
     }
+
+    fn call(&self, process: usize, seed: Option<u64>) -> Result<Link, JoinError> {
+        let conf = self.conf;
+        let stream = connect(&conf.peers[process]).map_err(self.unreachable(process))?;
+        let mut link =
+            match Link::handshake(stream, Side::Caller, &conf.secret, conf.failure_timeout) {
+                Ok(link) => link,
+                Err(error) => {
+                    let reason = format!(
+                        "the handshake with {} failed, most likely because it has another \
+                         secret: {error}",
+                        conf.describe(process)
+                    );
+                    log::warn!("{reason}");
+                    std::thread::sleep(DELAY_AFTER_FAILED_HANDSHAKE.min(conf.failure_timeout));
+                    return Err(JoinError::Unreachable(reason));
+                }
+            };
+        let hello = Hello { process: conf.index, seed, profile: Profile::of(self.job) };
+        link.send(&hello).map_err(self.unreachable(process))?;
+        Ok(link)
+    }
+
+    /// Adds a link from each process above this one. Only callers that name `seed` count.
+    fn accept_higher_processes(
+        &self,
+        links: &mut Links,
+        seed: Option<u64>,
+        timeout: Duration,
+    ) -> Result<(), JoinError> {
+        let began = Instant::now();
+        let profile = Profile::of(self.job);
+        let expected = self.conf.index + 1..self.conf.peers.len();
+        loop {
+            let missing: Vec<String> = expected
+                .clone()
+                .filter(|process| !links.contains_key(process))
+                .map(|process| self.conf.describe(process))
+                .collect();
+            if missing.is_empty() {
+                return Ok(());
+            }
+            if self.should_give_up() || began.elapsed() > timeout {
+                let missing = missing.join(" and ");
+                return Err(JoinError::Unreachable(format!("{missing} never came")));
+            }
+            let Some(Caller { hello, link }) = self.acceptor.next_caller(POLL_INTERVAL) else {
+                continue;
+            };
+            if let Some(mismatch) = profile.first_mismatch(&hello.profile) {
+                self.refuse(hello.process, link, mismatch)?;
+            } else if hello.seed == seed && expected.contains(&hello.process) {
+                links.insert(hello.process, link);
+            }
+        }
+    }
+
+    /// Tells a caller why it does not fit. That fails a first start, but not a wait after a loss.
+    fn refuse(&self, process: usize, mut link: Link, mismatch: Mismatch) -> Result<(), JoinError> {
+        let Mismatch { name, ours, theirs } = mismatch;
+        let reason = format!(
+            "{} has a different {name} from {}: {theirs}, not {ours}",
+            self.conf.describe(process),
+            self.conf.describe(self.conf.index)
+        );
+        let _ = link.send(&JoinMessage::Refused(reason.clone()));
+        if !self.is_rejoining {
+            return Err(JoinError::Refused(reason));
+        }
+        log::warn!("{reason}");
+        Ok(())
+    }
+
+    fn peers(&self, links: Links) -> Peers {
+        let links = links.into_iter().map(|(process, link)| microbeat_dstream::Link {
+            peer: self.conf.describe(process),
+            reader: Box::new(link.reader),
+            writer: Box::new(link.writer),
+        });
+        Peers { index: self.conf.index, links: links.collect() }
+    }
+
+    /// Opening the checkpoint does not count against the join timeout: `wait_for_checkpoint` may
+    /// allow far longer.
+    fn with_deadline_paused<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let outcome = wait();
+        if let Some(deadline) = self.deadline.get() {
+            self.deadline.set(deadline.checked_add(began.elapsed()));
+        }
+        outcome
+    }
+
+    fn should_give_up(&self) -> bool {
+        self.is_stopping() || self.is_overdue()
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.job.lifecycle.is_stop_requested()
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.deadline.get().is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    fn unreachable(&self, process: usize) -> impl FnOnce(io::Error) -> JoinError {
+        move |error| JoinError::Unreachable(format!("{}: {error}", self.conf.describe(process)))
+    }
+}
+
+fn unwritable(storage: &dyn Storage) -> impl FnOnce(io::Error) -> JoinError {
+    move |error| JoinError::Refused(format!("cannot write in {}: {error}", storage.locate("")))
+}
+
+/// The error for a message from `process` that is not the next one of the protocol.
+fn unexpected(process: usize, message: JoinMessage) -> JoinError {
+    match message {
+        JoinMessage::Refused(reason) => JoinError::Refused(reason),
+        _ => JoinError::Unreachable(format!("process {process} spoke out of turn")),
+    }
+}
+
+/// Tries each address that the name resolves to.
+fn connect(name: &str) -> io::Result<TcpStream> {
+    let mut last_error = io::Error::other("the name has no address");
+    for address in name.to_socket_addrs()? {
+        match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => last_error = error,
+        }
+    }
+    Err(last_error)
 }

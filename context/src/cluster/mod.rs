@@ -1,50 +1,39 @@
 //! Runs a job as one of several processes: joins the others, and joins them again after a loss.
 
-mod conf;
-mod door;
+mod acceptor;
 mod join;
 mod link;
+mod message;
+mod probe;
 
-use std::time::Instant;
+use microbeat_dstream::RunError;
+use microbeat_scheduler::JobScheduler;
 
-use microbeat_dstream::{Engine, Peers, RunError, Settings};
-use microbeat_scheduler::{JobScheduler, SchedulerError};
-
-pub(crate) use conf::ClusterConf;
-
-use crate::Error;
-use crate::driver::{Job, unless_aborted};
+use crate::error::Error;
+use crate::job::{Job, Run};
+use acceptor::Acceptor;
+use join::Joiner;
 
 pub(crate) fn run(job: &Job, scheduler: &mut JobScheduler) -> Result<(), Error> {
     let conf = &job.conf.cluster;
-    let door = door::Door::open(conf)
-        .map_err(Error::io(format!("listen at {}", conf.peers[conf.index])))?;
-    let mut joining =
-        join::Joining { job, door: &door, deadline: Instant::now().checked_add(conf.join_timeout) };
-    while let Some((peers, seed)) = joining.join(Settings::random_seed)? {
-        let mut settings = job.settings();
-        settings.seed = seed;
-        let outcome = if conf.index == 0 {
-            job.lead(scheduler, settings, peers)
-        } else {
-            job.lifecycle.set_running();
-            let outcome = Engine::follow(&job.plan, settings, peers);
-            unless_aborted(outcome.map_err(|error| SchedulerError::Start(error).into()))
-        };
-        match outcome.as_ref().map_err(Error::run_error) {
-            Err(Some(lost @ RunError::PeerLost { .. })) if job.storage.is_some() => {
+    let address = &conf.peers[conf.index];
+    let acceptor = Acceptor::bind(conf).map_err(Error::io(format!("listen at {address}")))?;
+    let mut joiner = Joiner::at_start(job, &acceptor);
+    while let Some(run) = joiner.join()? {
+        let outcome = if conf.index == 0 { job.lead(scheduler, run) } else { job.follow(run) };
+        let Err(error) = outcome else { return Ok(()) };
+        match error.run_error() {
+            Some(lost @ RunError::PeerLost { .. }) if job.storage.is_some() => {
                 log::warn!("{lost}; waiting for it to return, to go on from the checkpoint");
-                job.lifecycle.set_waiting(lost.to_string());
-                joining.deadline = None;
+                job.lifecycle.set_waiting_for_peer(lost.to_string());
+                joiner = Joiner::after_loss(job, &acceptor);
             }
-            _ => return outcome,
+            _ => return Err(error),
         }
     }
-    // It was stopped while it waited. Alone, it can still finish with what its sources have accepted.
-    let (has_run, _) = job.lifecycle.running();
-    if has_run && conf.index == 0 {
-        job.lead(scheduler, job.settings(), Peers::default())
-    } else {
-        Ok(())
+    // The job was stopped while it waited. Process 0 can still output what its sources accepted.
+    if conf.index == 0 && job.lifecycle.has_run() {
+        return job.lead(scheduler, Run::alone());
     }
+    Ok(())
 }

@@ -10,6 +10,7 @@ use tiny_http::{Header, Method, Request, Response, Server};
 use super::metrics;
 use super::model::{Model, Process};
 use super::verdict::{Status, Verdict};
+use crate::conf::UiEndpoint;
 use crate::lifecycle::Lifecycle;
 use crate::{Error, Event, StreamingConf, StreamingListener};
 
@@ -20,7 +21,7 @@ const LAST_LOOK: Duration = Duration::from_millis(1500);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 pub(crate) struct Dashboard {
-    pub(crate) address: SocketAddr,
+    address: SocketAddr,
     site: Arc<Site>,
     responders: Vec<JoinHandle<()>>,
 }
@@ -37,11 +38,15 @@ struct Site {
 }
 
 impl Dashboard {
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     pub(crate) fn start(
         conf: &StreamingConf,
         lifecycle: &Arc<Lifecycle>,
     ) -> Result<Option<Self>, Error> {
-        let Some((address, token)) = conf.ui.resolve()? else { return Ok(None) };
+        let Some(UiEndpoint { address, token }) = conf.ui.resolve()? else { return Ok(None) };
         let failed = || Error::io(format!("serve the dashboard at {address}"));
         let listener = TcpListener::bind(address).map_err(failed())?;
         let address = listener.local_addr().map_err(failed())?;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::model::{Model, RecentBatch, Stage};
-use crate::lifecycle::Lifecycle;
+use crate::lifecycle::{Activity, Lifecycle};
 use crate::{ContextState, Role};
 
 /// So many batches in a row make a trend.
@@ -63,7 +63,7 @@ impl Verdict {
     pub(super) fn of(model: &Model, lifecycle: &Lifecycle) -> Self {
         let stopped = (lifecycle.state() == ContextState::Stopped)
             .then(|| lifecycle.outcome().err().map(|error| error.to_string()));
-        match (model.ended.clone().or(stopped), lifecycle.running()) {
+        match (model.ended.clone().or(stopped), lifecycle.activity()) {
             (Some(Some(error)), _) => {
                 let stage = model
                     .stages
@@ -75,10 +75,10 @@ impl Verdict {
             (Some(None), _) => {
                 Self::plain(Status::Stopped, "Stopped", "The job has ended without an error.")
             }
-            (None, (_, Some(why))) => {
-                Self::plain(Status::Waiting, "Waiting for a process to return", why)
+            (None, Activity::WaitingForPeer { reason }) => {
+                Self::plain(Status::Waiting, "Waiting for a process to return", reason)
             }
-            (None, (false, _)) => {
+            (None, Activity::Starting) => {
                 Self::plain(Status::Starting, "Starting", "Loading state and connecting.")
             }
             (None, _) if model.process > 0 => Self::plain(

@@ -1,14 +1,26 @@
+//! The settings of a job.
+
+#[cfg(feature = "cluster")]
+mod cluster;
+#[cfg(feature = "ui")]
+mod ui;
+
 use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use microbeat_clock::Clock;
-use microbeat_dstream::{OnBadRecord, Settings};
+use microbeat_dstream::{DStreamGraph, OnBadRecord, Settings};
 use microbeat_scheduler::Options;
 
-use crate::Error;
+#[cfg(feature = "cluster")]
+pub(crate) use cluster::ClusterConf;
+#[cfg(feature = "ui")]
+pub(crate) use ui::{UiConf, UiEndpoint};
 
-/// Timely keeps a queue for each pair of workers, so far more than the cores is surely a slip.
+use crate::error::Error;
+
+/// Timely keeps a queue for each pair of workers, so a larger number is surely a mistake.
 const MAX_WORKERS: usize = 1024;
 
 /// The settings of a job. The defaults are meant for production.
@@ -17,22 +29,30 @@ const MAX_WORKERS: usize = 1024;
 pub struct StreamingConf {
     pub(crate) app_name: String,
     master: Option<String>,
-    /// Their `seed`, `control` and `durable` are filled in for each run.
+    /// The engine's `seed`, `control` and `durable` are filled in for each run.
     pub(crate) engine: Settings,
     pub(crate) scheduler: Options,
     pub(crate) stop_timeout: Duration,
     pub(crate) stop_on_signals: bool,
     pub(crate) create_on_error: bool,
     pub(crate) checkpoint_wait: Duration,
-    pub(crate) discarded: Vec<String>,
+    pub(crate) discarded_states: Vec<String>,
     #[cfg(feature = "cluster")]
-    pub(crate) cluster: crate::cluster::ClusterConf,
+    pub(crate) cluster: ClusterConf,
     #[cfg(feature = "ui")]
-    pub(crate) ui: crate::ui::UiConf,
+    pub(crate) ui: UiConf,
 }
 
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+fn workers_of_master(master: &str) -> Option<usize> {
+    match master {
+        "local" => Some(1),
+        "local[*]" => Some(cores()),
+        _ => master.strip_prefix("local[")?.strip_suffix(']')?.parse().ok(),
+    }
 }
 
 impl StreamingConf {
@@ -47,11 +67,11 @@ impl StreamingConf {
             stop_on_signals: false,
             create_on_error: false,
             checkpoint_wait: Duration::ZERO,
-            discarded: Vec::new(),
+            discarded_states: Vec::new(),
             #[cfg(feature = "cluster")]
-            cluster: Default::default(),
+            cluster: ClusterConf::default(),
             #[cfg(feature = "ui")]
-            ui: Default::default(),
+            ui: UiConf::default(),
         }
     }
 
@@ -62,7 +82,8 @@ impl StreamingConf {
 
     /// Worker threads in this process, from 1 to 1024. By default, one for each core.
     pub fn workers(mut self, workers: usize) -> Self {
-        (self.engine.workers, self.master) = (workers, None);
+        self.engine.workers = workers;
+        self.master = None;
         self
     }
 
@@ -92,7 +113,8 @@ impl StreamingConf {
 
     /// Stops gracefully once the input is used up, and closes a full batch without waiting for a tick.
     pub fn drain(mut self, drain: bool) -> Self {
-        (self.engine.draining, self.scheduler.drain) = (drain, drain);
+        self.engine.draining = drain;
+        self.scheduler.drain = drain;
         self
     }
 
@@ -124,20 +146,22 @@ impl StreamingConf {
 
     /// Gives up the state that the checkpoint holds under `name`, at every start with this setting.
     pub fn discard_state(mut self, name: impl Into<String>) -> Self {
-        self.discarded.push(name.into());
+        self.discarded_states.push(name.into());
         self
     }
 
+    /// This process's index in its cluster, which is 0 outside one.
+    pub(crate) fn process_index(&self) -> usize {
+        #[cfg(feature = "cluster")]
+        return self.cluster.index;
+        #[cfg(not(feature = "cluster"))]
+        0
+    }
+
+    /// Checks the settings, and fills in those that come from the master and the environment.
     pub(crate) fn resolve(mut self, interval: Duration) -> Result<Self, Error> {
         if let Some(master) = self.master.take() {
-            self.engine.workers = match master.strip_prefix("local") {
-                Some("") => Some(1),
-                Some("[*]") => Some(cores()),
-                rest => {
-                    rest.and_then(|rest| rest.strip_prefix('[')?.strip_suffix(']')?.parse().ok())
-                }
-            }
-            .ok_or_else(|| {
+            self.engine.workers = workers_of_master(&master).ok_or_else(|| {
                 Error::Conf(format!(
                     "the master must be `local`, `local[N]` or `local[*]`, not {master:?}"
                 ))
@@ -148,10 +172,11 @@ impl StreamingConf {
                 "there must be from 1 to {MAX_WORKERS} workers, not {}",
                 self.engine.workers
             )));
-        } else if self.engine.budget == 0 {
+        }
+        if self.engine.budget == 0 {
             return Err(Error::Conf("the memory budget must not be zero".into()));
         }
-        microbeat_dstream::DStreamGraph::check_interval(interval)?;
+        DStreamGraph::check_interval(interval)?;
         self.scheduler.interval = interval;
         #[cfg(feature = "cluster")]
         self.cluster.resolve()?;
@@ -166,6 +191,55 @@ impl StreamingConf {
     }
 }
 
+#[cfg(feature = "cluster")]
+impl StreamingConf {
+    /// Runs as process `index` of those at `peers`, each given as `HOST:PORT`. All must run the
+    /// same graph with the same number of workers. By default these come from `MICROBEAT_PEERS`,
+    /// with commas between them, and `MICROBEAT_PROCESS`.
+    pub fn cluster(mut self, peers: impl IntoIterator<Item: ToString>, index: usize) -> Self {
+        self.cluster.peers = peers.into_iter().map(|peer| peer.to_string()).collect();
+        self.cluster.index = index;
+        self
+    }
+
+    /// What the processes know each other by, and encrypt with. By default, `MICROBEAT_SECRET`.
+    /// Make it long and random: whoever records a handshake can try guesses at leisure.
+    pub fn cluster_secret(mut self, secret: impl Into<String>) -> Self {
+        self.cluster.secret = secret.into();
+        self
+    }
+
+    /// How long `start` waits for the other processes. By default, a minute.
+    pub fn join_timeout(mut self, timeout: Duration) -> Self {
+        self.cluster.join_timeout = timeout;
+        self
+    }
+
+    /// A process that is silent for this long counts as lost. A busy one is not silent. By default,
+    /// ten seconds.
+    pub fn failure_timeout(mut self, timeout: Duration) -> Self {
+        self.cluster.failure_timeout = timeout;
+        self
+    }
+}
+
+#[cfg(feature = "ui")]
+impl StreamingConf {
+    /// Serves the read-only dashboard, `/metrics`, `/data.json` and `/health` at `address`, until
+    /// the context is dropped. A bare port is on loopback; any address beyond that needs a token.
+    pub fn ui(mut self, address: impl ToString) -> Self {
+        self.ui.address = Some(address.to_string());
+        self
+    }
+
+    /// What requests must carry as `Authorization: Bearer TOKEN`. A browser opens `/#TOKEN`. By
+    /// default, `MICROBEAT_UI_TOKEN`.
+    pub fn ui_token(mut self, token: impl Into<String>) -> Self {
+        self.ui.token = Some(token.into());
+        self
+    }
+}
+
 impl Default for StreamingConf {
     fn default() -> Self {
         Self::new()
@@ -174,8 +248,7 @@ impl Default for StreamingConf {
 
 impl std::fmt::Debug for StreamingConf {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = f.debug_struct("StreamingConf");
-        fields
+        f.debug_struct("StreamingConf")
             .field("app_name", &self.app_name)
             .field("workers", &self.engine.workers)
             .finish_non_exhaustive()
