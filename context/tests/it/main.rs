@@ -12,6 +12,7 @@ mod lifecycle;
 mod new_code;
 mod overload;
 mod recovery;
+mod released_sources;
 mod released_state;
 mod simulation;
 mod sockets;
