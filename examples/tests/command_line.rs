@@ -121,15 +121,6 @@ fn event_times_are_rfc_3339_and_nothing_else() {
     }
 }
 
-#[cfg(feature = "cluster")]
-#[test]
-fn sparks_recorded_answers_hold_also_across_restarts() {
-    let running = ["", "--restart"].map(|args| example("conformance", args).spawn().unwrap());
-    running
-        .into_iter()
-        .for_each(|child| assert_ends(child.wait_with_output(), 0, "146 passed, 0 failed"));
-}
-
 /// A batch is committed to SQLite and then fails at the next output, as in a crash between the two.
 #[cfg(feature = "sqlite")]
 #[test]

@@ -1,73 +1,57 @@
+//! Builds and runs the examples, and the programs that are inside `xtask/`.
+
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use crate::Result;
-use crate::process::{
-    Run, Running, cargo, free_ports, fresh_secret, metadata, peers, root, target_dir,
-};
+use crate::error::Result;
+use crate::metadata::{Program, packages};
+use crate::process::{Run, cargo, free_ports, fresh_secret, peers, root, target_dir};
 
-/// The package and the cargo target of every example.
-fn all() -> Result<Vec<(String, serde_json::Value)>> {
-    let metadata = metadata()?;
-    let packages = metadata["packages"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|package| package["name"] != "xtask");
-    let targets = packages.flat_map(|package| {
-        let name = package["name"].as_str().unwrap_or_default();
-        package["targets"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|target| (name.to_owned(), target.clone()))
-    });
-    Ok(targets
-        .filter(|(_, target)| target["kind"][0] == "bin" || target["kind"][0] == "example")
-        .collect())
-}
+/// The features behind the flags that all examples share.
+const SHARED_FEATURES: [&str; 2] = ["cluster", "ui"];
 
 pub(crate) fn list() -> Result {
-    for (_, target) in all()? {
-        let path = target["src_path"].as_str().unwrap_or_default();
-        if !path.starts_with(&*root().join("examples/tools").to_string_lossy()) {
-            let source = std::fs::read_to_string(path)?;
+    for package in packages()? {
+        for program in package.programs {
+            if program.source.starts_with(root().join("xtask")) {
+                continue;
+            }
+            let source = std::fs::read_to_string(&program.source)?;
             let summary = source.lines().next().unwrap_or_default().trim_start_matches("//! ");
-            println!("{:<21} {summary}", target["name"].as_str().unwrap_or_default());
+            println!("{:<21} {summary}", program.name);
         }
     }
     Ok(())
 }
 
-/// Builds an example for speed, with the features that it needs.
+/// Builds a program for speed, and returns its path.
 pub(crate) fn build(name: &str) -> Result<PathBuf> {
-    let found = all()?.into_iter().find(|(_, target)| target["name"] == name);
-    let (package, target) = found
-        .ok_or_else(|| format!("there is no example {name:?}: `cargo xtask example` lists them"))?;
-    let features: Vec<_> = target["required-features"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|feature| feature.as_str())
-        .collect();
-    let (flag, dir) = if target["kind"][0] == "bin" {
-        ("--bin", "release")
+    for package in packages()? {
+        if let Some(program) = package.programs.iter().find(|program| program.name == name) {
+            return build_in(&package.name, program);
+        }
+    }
+    Err(format!("there is no example {name:?}: `cargo xtask example` lists them").into())
+}
+
+fn build_in(package: &str, program: &Program) -> Result<PathBuf> {
+    let mut command = cargo(["build", "--release", "--package", package]);
+    if package == "microbeat-examples" {
+        // Its other default features are libraries that only one example needs.
+        command.args(["--no-default-features", "--features", &SHARED_FEATURES.join(",")]);
+    }
+    command.args(["--features", &program.required_features.join(",")]);
+
+    let mut dir = target_dir()?.join("release");
+    if program.is_binary {
+        command.args(["--bin", &program.name]);
     } else {
-        ("--example", "release/examples")
-    };
-    cargo([
-        "build",
-        "--release",
-        "--package",
-        &package,
-        flag,
-        name,
-        "--features",
-        &features.join(","),
-    ])
-    .run()?;
-    Ok(target_dir()?.join(dir).join(name))
+        command.args(["--example", &program.name]);
+        dir.push("examples");
+    }
+    command.run()?;
+    Ok(dir.join(&program.name))
 }
 
 /// The example takes this process's place, so that signals and the exit status are its own.
@@ -76,27 +60,25 @@ pub(crate) fn run(name: &str, args: &[&str]) -> Result {
 }
 
 pub(crate) fn cluster(processes: &str, name: &str, args: &[&str]) -> Result {
-    let processes = processes
-        .parse()
-        .ok()
-        .filter(|count| (1..=64).contains(count))
-        .ok_or("N must be from 1 to 64")?;
-    let mut members = members(&build(name)?, processes, args);
-    // Process 0 takes this process's place, and the others end with the job.
-    let _others = members[1..].iter_mut().map(Run::start).collect::<Result<Vec<Running>>>()?;
-    Err(members[0].exec().into())
-}
-
-/// The command of each process of a local cluster.
-pub(crate) fn members(program: &Path, processes: usize, args: &[&str]) -> Vec<Command> {
-    let (peers, secret) = (peers(&free_ports(processes)), fresh_secret());
+    let Ok(processes @ 1..=64) = processes.parse() else {
+        return Err("N must be from 1 to 64".into());
+    };
+    let program = build(name)?;
+    let peers = peers(&free_ports(processes));
+    let secret = fresh_secret();
     let member = |index: usize| {
-        let mut command = Command::new(program);
+        let mut command = Command::new(&program);
         command
             .args(args)
             .args(["--peers", &peers, "--process", &index.to_string()])
             .env("MICROBEAT_SECRET", &secret);
         command
     };
-    (0..processes).map(member).collect()
+
+    // Process 0 takes this process's place, and the others end with the job.
+    let mut others = Vec::new();
+    for index in 1..processes {
+        others.push(member(index).start()?);
+    }
+    Err(member(0).exec().into())
 }

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::Result;
+use crate::error::Result;
 use crate::process::{Run, Running, cargo, free_ports, root, target_dir, wait_for};
 
 /// Fetches the jars of one profile of `kafka/pom.xml`, unless they are there.

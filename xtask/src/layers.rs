@@ -1,9 +1,9 @@
 //! Checks that every dependency between our crates points downward.
 
-use crate::Result;
+use crate::error::Result;
 
 /// A crate may depend only on those before it.
-const LAYERS: [&str; 11] = [
+const LAYERS: [&str; 13] = [
     "microbeat-clock",
     "microbeat-timer",
     "microbeat-dstream",
@@ -15,6 +15,8 @@ const LAYERS: [&str; 11] = [
     "microbeat",
     "microbeat-examples",
     "xtask",
+    "xtask-bench",
+    "xtask-conformance",
 ];
 
 fn violations(metadata: &serde_json::Value) -> Vec<String> {

@@ -2,17 +2,18 @@
 
 mod bench;
 mod chaos;
+mod error;
 mod examples;
+mod features;
 mod kafka;
 mod layers;
+mod metadata;
 mod outsider;
 mod process;
 
 use std::process::ExitCode;
 
 use process::{Run, cargo};
-
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const USAGE: &str = "\
 usage: cargo xtask TASK
@@ -24,6 +25,7 @@ usage: cargo xtask TASK
   bench [GROUP..]           measure against the peers; `bench list` names the groups
   kafka-test [FILTER]       run the Kafka tests on a real broker (needs Java and Maven)
   browser-test              check the dashboard (needs chromium and promtool)
+  features                  check each crate and each feature alone
   layers                    check that crates depend only downward
   outsider                  build programs against a git URL and against packaged crates";
 
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         ["bench", ref groups @ ..] => bench::run(groups),
         ["kafka-test", ref filter @ ..] => kafka::test(filter),
         ["browser-test"] => cargo(["test", "--workspace", "--test", "browser"]).run(),
+        ["features"] => features::check(),
         ["layers"] => layers::check(),
         ["outsider"] => outsider::check(),
         _ => {
@@ -46,7 +49,11 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    outcome
-        .inspect_err(|error| eprintln!("xtask: {error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error}");
+            ExitCode::FAILURE
+        }
+    }
 }

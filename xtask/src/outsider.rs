@@ -3,19 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use crate::Result;
+use crate::error::Result;
+use crate::metadata::{Package, packages};
 use crate::process::{Run, cargo, root, target_dir};
-
-const LOWER: [&str; 8] = [
-    "microbeat-clock",
-    "microbeat-timer",
-    "microbeat-dstream",
-    "microbeat-formats",
-    "microbeat-files",
-    "microbeat-live",
-    "microbeat-kafka",
-    "microbeat-scheduler",
-];
 
 const WORD_COUNT: &str = r#"
 use microbeat::prelude::*;
@@ -48,38 +38,55 @@ fn in_new_crate(dependencies: &str, command: &str) -> Result<String> {
         .read()
 }
 
-fn counts_words(way: &str, dependencies: &str) -> Result {
-    match in_new_crate(dependencies, "run")? {
-        output if output.contains("(\"be\", 2)") => println!("word count runs from {way}"),
-        output => return Err(format!("word count from {way} printed {output:?}").into()),
+fn check_word_count(way: &str, dependencies: &str) -> Result {
+    let output = in_new_crate(dependencies, "run")?;
+    if !output.contains("(\"be\", 2)") {
+        return Err(format!("word count from {way} printed {output:?}").into());
+    }
+    println!("word count runs from {way}");
+    Ok(())
+}
+
+pub(crate) fn check() -> Result {
+    check_git_url()?;
+    check_packaged_crates()
+}
+
+/// A git URL gives the last commit, without the changes since.
+fn check_git_url() -> Result {
+    let git = format!("{{ git = 'file://{}' }}", root().display());
+    check_word_count("a git URL", &format!("microbeat = {git}"))?;
+    if in_new_crate(&format!("microbeat-timer = {git}"), "tree")?.contains("timely") {
+        return Err("microbeat-timer pulls in timely".into());
     }
     Ok(())
 }
 
-/// Goes by the last commit.
-pub(crate) fn check() -> Result {
-    let git = format!("{{ git = 'file://{}' }}", root().display());
-    counts_words("a git URL", &format!("microbeat = {git}"))?;
-    if in_new_crate(&format!("microbeat-timer = {git}"), "tree")?.contains("timely") {
-        return Err("microbeat-timer pulls in timely".into());
+fn check_packaged_crates() -> Result {
+    let mut published = packages()?;
+    published.retain(|package| package.is_published);
+    let mut command = cargo(["package", "--quiet", "--no-verify", "--allow-dirty"]);
+    for package in &published {
+        command.args(["--package", &package.name]);
     }
+    command.run()?;
 
-    let (unpacked, names) = (tempfile::tempdir()?, [&LOWER[..], &["microbeat"]].concat());
-    cargo(["package", "--quiet", "--no-verify", "--allow-dirty"])
-        .args(names.iter().flat_map(|name| ["--package", name]))
-        .run()?;
-    let mut lines = Vec::new();
-    for name in names {
+    let unpacked = tempfile::tempdir()?;
+    let mut dependency = String::new();
+    let mut patches = String::new();
+    for Package { name, .. } in published {
         let stem = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
         Command::new("tar")
             .arg("xzf")
             .arg(target_dir()?.join(format!("package/{stem}.crate")))
             .current_dir(&unpacked)
             .run()?;
-        lines.push(format!("{name} = {{ path = '{}' }}", unpacked.path().join(stem).display()));
+        let line = format!("{name} = {{ path = '{}' }}\n", unpacked.path().join(stem).display());
+        if name == "microbeat" {
+            dependency = line;
+        } else {
+            patches += &line;
+        }
     }
-    counts_words(
-        "packaged crates",
-        &format!("{}\n[patch.crates-io]\n{}", lines[LOWER.len()], lines[..LOWER.len()].join("\n")),
-    )
+    check_word_count("packaged crates", &format!("{dependency}[patch.crates-io]\n{patches}"))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Result;
+use crate::error::Result;
 
 /// The `name=value` pairs of each of several runs.
 #[derive(Clone, Debug, Default)]

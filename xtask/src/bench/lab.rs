@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::figures::Runs;
-use crate::Result;
+use crate::error::Result;
 use crate::process::{Run, cargo, root, target_dir};
 
 /// For Rust programs. A JVM warms up and then runs three times, or once if a run takes long.
@@ -64,11 +64,11 @@ impl Lab {
             "build",
             "--release",
             "--package",
-            "microbeat-examples",
+            "xtask-bench",
             "--bin",
             "bench",
             "--features",
-            "bench,kafka",
+            "kafka",
         ])
         .run()
     }

@@ -6,7 +6,7 @@ mod realtime;
 mod scale;
 mod throughput;
 
-use crate::Result;
+use crate::error::Result;
 use lab::Lab;
 
 type Group = fn(&Lab) -> Result;

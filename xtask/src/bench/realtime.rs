@@ -3,7 +3,7 @@
 use super::figures::Target::{AtLeast, AtMost};
 use super::figures::{alone, fraction, ratio};
 use super::lab::{Lab, ZIPF, once, side_by_side};
-use crate::Result;
+use crate::error::Result;
 use crate::process::Run;
 
 pub(super) fn socket(lab: &Lab) -> Result {

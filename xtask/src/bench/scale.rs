@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::figures::Target::{self, AtLeast, AtMost};
 use super::figures::{Runs, alone, fraction, ratio};
 use super::lab::{CLOSE_RUNS, Lab, ZIPF, once, side_by_side};
-use crate::Result;
+use crate::error::Result;
 use crate::process::{Run, free_ports, fresh_secret, peers};
 
 /// Process 0's figures, and all that crossed the loopback device meanwhile.

@@ -3,7 +3,7 @@
 use super::figures::Target::{AtLeast, AtMost};
 use super::figures::{Runs, Target, alone, ratio};
 use super::lab::{CLOSE_RUNS, Lab, WIDE, ZIPF, in_turn, once, side_by_side};
-use crate::Result;
+use crate::error::Result;
 use crate::process::Run;
 
 /// Reports two engines' rates, once each has given the right answer.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use crate::Result;
+use crate::error::Result;
 use crate::process::{Run, free_ports, fresh_secret, peers, wait_for};
 use proxy::Proxy;
 use workload::{Example, Workload};

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, RwLock, Weak};
 use std::time::Duration;
 
-use crate::Result;
+use crate::error::Result;
 
 pub(super) struct Proxy {
     pub(super) port: u16,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::Result;
+use crate::error::Result;
 use crate::process::Run;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,9 +5,9 @@ use std::process::Command;
 
 use microbeat::prelude::*;
 
-use crate::measure::peak_mb;
 use crate::rig::{Input, Row, median};
 use crate::{MILLION, io, pairs, rows, text, verdict, with_files};
+use xtask_bench::peak_mb;
 
 /// The first argument of such a process.
 pub(crate) const ALONE: &str = "--alone";

@@ -9,9 +9,9 @@ use microbeat::testing::TestJob;
 
 use crate::digest::Total;
 use crate::files::{running_totals, word_counts};
-use crate::measure::{count, disk_kb, percentile, resident_mb, spread};
 use crate::realtime::completed;
 use crate::{SECOND, conf};
+use xtask_bench::{descriptor_count, disk_kb, percentile, resident_mb, spread, thread_count};
 
 fn count_with_timeout(
     keys: &DStream<u64>,
@@ -135,12 +135,7 @@ pub(crate) fn soak(seconds: usize) -> Result<String, BoxError> {
     watch(ssc.ui_address().ok_or("the dashboard is on")?, SECOND);
     let sample = |_| {
         std::thread::sleep(SECOND);
-        [
-            resident_mb(),
-            count("/proc/self/task") as f64,
-            count("/proc/self/fd") as f64,
-            disk_kb(dir.path()),
-        ]
+        [resident_mb(), thread_count() as f64, descriptor_count() as f64, disk_kb(dir.path())]
     };
     let samples: Vec<_> = (0..seconds).map(sample).collect();
     ssc.stop_gracefully()?;

@@ -11,8 +11,8 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::digest::Total;
 use crate::files::word_counts;
-use crate::measure::cpu_secs;
 use crate::{SECOND, conf};
+use xtask_bench::cpu_secs;
 
 const TOPIC: &str = "corpus";
 

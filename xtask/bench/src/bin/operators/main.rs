@@ -9,9 +9,6 @@
 
 mod growth;
 mod io;
-#[expect(dead_code, reason = "only the peak of memory is needed here")]
-#[path = "../bench/measure.rs"]
-mod measure;
 mod rig;
 mod rows;
 

@@ -1,4 +1,4 @@
-//! The format of a case. See `README.md` beside this file.
+//! The format of a case. See this crate's `README.md`.
 
 use std::collections::BTreeMap;
 

@@ -11,8 +11,8 @@ use microbeat_timer::{RecurringTimer, Stop};
 
 use crate::digest::Total;
 use crate::files::word_counts;
-use crate::measure::{cpu_percent, peak_mb, percentile, resident_mb, spread};
 use crate::{SECOND, conf};
+use xtask_bench::{cpu_percent, peak_mb, percentile, resident_mb, spread};
 
 pub(crate) fn completed(ssc: &StreamingContext) -> mpsc::Receiver<BatchInfo> {
     let (send, batches) = mpsc::channel();

@@ -4,7 +4,6 @@ mod digest;
 mod files;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod measure;
 mod nexmark;
 mod realtime;
 mod state;
