@@ -15,12 +15,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
+use microbeat_clock::{Clock, ManualClock, Time};
+use microbeat_dstream::{DStream, Storable};
+use microbeat_scheduler::Event;
 use parking_lot::Mutex;
 
-use crate::{
-    Clock, ContextState, DStream, Error, Event, ManualClock, Storable, StreamingConf,
-    StreamingContext, Time,
-};
+use crate::conf::StreamingConf;
+use crate::context::StreamingContext;
+use crate::error::Error;
+use crate::lifecycle::ContextState;
 
 /// Gives `pipeline` one of `input`'s batches each second, on two workers, and returns its sorted
 /// output at each tick.
@@ -28,12 +31,15 @@ pub fn run<T: Storable, U: Storable + Ord, S: Into<DStream<U>>>(
     input: Vec<Vec<T>>,
     pipeline: impl FnOnce(DStream<T>) -> S,
 ) -> Result<Vec<Option<Vec<U>>>, Error> {
-    let (job, ticks) =
-        (TestJob::new(StreamingConf::new().workers(2), Duration::from_secs(1))?, input.len());
-    let output = job.capture(&pipeline(job.queue_stream(input)).into());
-    (0..ticks)
-        .map(|_| job.advance(1).map(|()| output.take().pop().map(|(_, records)| records)))
-        .collect()
+    let ticks = input.len();
+    let job = TestJob::new(StreamingConf::new().workers(2), Duration::from_secs(1))?;
+    let captured = job.capture(&pipeline(job.queue_stream(input)).into());
+    let mut output = Vec::with_capacity(ticks);
+    for _ in 0..ticks {
+        job.advance(1)?;
+        output.push(captured.take_records().pop());
+    }
+    Ok(output)
 }
 
 /// A [`StreamingContext`] under a manual clock, for tests that need more than [`run`].
@@ -53,8 +59,8 @@ pub fn run<T: Storable, U: Storable + Ord, S: Into<DStream<U>>>(
 pub struct TestJob {
     context: StreamingContext,
     clock: ManualClock,
-    /// The tick of each batch that completes. It ends when the job does.
-    completed: Receiver<Time>,
+    /// The tick of each batch that completes. The channel closes when the job ends.
+    completed_ticks: Receiver<Time>,
 }
 
 impl TestJob {
@@ -65,17 +71,18 @@ impl TestJob {
 
     /// A job whose clock starts at `now`.
     pub fn starting_at(conf: StreamingConf, interval: Duration, now: Time) -> Result<Self, Error> {
-        let (clock, (send, completed)) = (ManualClock::new(now), crossbeam_channel::unbounded());
+        let clock = ManualClock::new(now);
+        let (sender, completed_ticks) = crossbeam_channel::unbounded();
         let context = StreamingContext::new(conf.clock(clock.clone()), interval)?;
-        context.add_streaming_listener(move |event: &Event| {
+        context.on_event(move |event| {
             // Batches that are run to catch up are due at a later time than their own.
             if let Event::BatchCompleted(batch) = event
                 && batch.time >= batch.submission_time
             {
-                let _ = send.send(batch.submission_time);
+                let _ = sender.send(batch.submission_time);
             }
         });
-        Ok(Self { context, clock, completed })
+        Ok(Self { context, clock, completed_ticks })
     }
 
     /// Records each of the stream's batches, sorted.
@@ -113,7 +120,10 @@ impl TestJob {
     /// # Errors
     /// What failed the start or stopped the job.
     pub fn advance(&self, batches: usize) -> Result<(), Error> {
-        (0..batches).try_for_each(|_| self.jump(self.batch_interval()))
+        for _ in 0..batches {
+            self.jump(self.batch_interval())?;
+        }
+        Ok(())
     }
 
     /// Moves the clock on at once, by an interval or more, and waits for the last tick's batch.
@@ -123,10 +133,14 @@ impl TestJob {
         }
         self.clock.advance(by.max(self.batch_interval()));
         let tick = self.clock.now().floor(self.batch_interval(), Time::EPOCH);
-        match self.completed.iter().find(|&due| due >= tick) {
-            Some(_) => Ok(()),
-            None => self.await_termination().and(Err(Error::Stopped)),
+        for completed in &self.completed_ticks {
+            if completed >= tick {
+                return Ok(());
+            }
         }
+        // The job ended before that batch.
+        self.await_termination()?;
+        Err(Error::Stopped)
     }
 
     /// The job's clock.

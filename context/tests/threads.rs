@@ -1,32 +1,39 @@
-//! Alone in its process, so that the threads can be counted.
+//! This test is alone in its process, so that it can count the threads.
 
 #![cfg(target_os = "linux")]
+
+use std::fs;
+use std::net::TcpListener;
 
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 
-/// Those that are ours, and not already on their way out of the kernel.
+/// The `stat` line of each of our threads, except those that the kernel is already removing.
 fn our_threads() -> Vec<String> {
-    const EXITING: u32 = 4;
-    let stats = std::fs::read_dir("/proc/self/task")
-        .unwrap()
-        .flatten()
-        .flat_map(|task| std::fs::read_to_string(task.path().join("stat")));
-    stats
-        .filter(|stat| {
-            stat.contains("(microbeat")
-                && stat.split(' ').nth(8).unwrap().parse::<u32>().unwrap() & EXITING == 0
-        })
-        .collect()
+    let mut threads = Vec::new();
+    for task in fs::read_dir("/proc/self/task").unwrap().flatten() {
+        // A thread may have ended since the listing.
+        let Ok(stat) = fs::read_to_string(task.path().join("stat")) else { continue };
+        if stat.contains("(microbeat") && !is_exiting(&stat) {
+            threads.push(stat);
+        }
+    }
+    threads
+}
+
+fn is_exiting(stat: &str) -> bool {
+    const FLAGS_FIELD: usize = 8;
+    const PF_EXITING: u32 = 4;
+    let flags: u32 = stat.split(' ').nth(FLAGS_FIELD).unwrap().parse().unwrap();
+    flags & PF_EXITING != 0
 }
 
 #[test]
 fn no_thread_outlives_a_job_that_panics() {
-    let (server, dir) =
-        (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
-    let job =
-        TestJob::new(StreamingConf::new().workers(3).stop_on_signals(true), Duration::from_secs(1))
-            .unwrap();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let conf = StreamingConf::new().workers(3).stop_on_signals(true);
+    let job = TestJob::new(conf, Duration::from_secs(1)).unwrap();
     job.checkpoint(dir.path()).unwrap();
     job.capture(&job.socket_text_stream("127.0.0.1", server.local_addr().unwrap().port()));
     job.capture(&job.receiver_stream::<u8>(|out| {
@@ -36,5 +43,5 @@ fn no_thread_outlives_a_job_that_panics() {
     job.advance(1).unwrap();
     assert!(our_threads().len() >= 6);
     job.advance(1).unwrap_err();
-    assert_eq!(our_threads(), [""; 0]);
+    assert_eq!(our_threads(), Vec::<String>::new());
 }

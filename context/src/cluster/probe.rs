@@ -1,4 +1,4 @@
-//! Shows that all processes see one checkpoint: process 0 writes a file, and the others look for it.
+//! Shows that all processes share a checkpoint: process 0 writes a file, and the rest look for it.
 
 use std::io;
 

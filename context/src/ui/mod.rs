@@ -2,6 +2,7 @@
 
 mod metrics;
 mod model;
+mod routes;
 mod server;
 mod verdict;
 

@@ -1,190 +1,131 @@
-use std::net::{IpAddr, SocketAddr, TcpListener};
+//! The dashboard's HTTP server and its threads.
+
+use std::io::{self, Cursor};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::thread;
 use std::time::{Duration, Instant};
 
+use microbeat_scheduler::{Event, StreamingListener};
 use parking_lot::{Condvar, Mutex};
-use subtle::ConstantTimeEq;
-use tiny_http::{Header, Method, Request, Response, Server};
+use tiny_http::{Header, Response};
 
-use super::metrics;
-use super::model::{Model, Process};
-use super::verdict::{Status, Verdict};
-use crate::conf::UiEndpoint;
+use super::model::Model;
+use super::routes::{Reply, Routes};
+use super::verdict::Status;
+use crate::conf::StreamingConf;
+use crate::error::Error;
 use crate::lifecycle::Lifecycle;
-use crate::{Error, Event, StreamingConf, StreamingListener};
 
-/// A client that does not read holds up one of these, and never the job.
-const RESPONDERS: usize = 4;
-/// An open page asks once a second. It is given this long to hear how the job ended.
-const LAST_LOOK: Duration = Duration::from_millis(1500);
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
+/// A client that does not read holds up one of these threads, and never the job.
+const THREADS: usize = 4;
+/// An open page polls once a second. It is given this long to learn how the job ended.
+const LAST_POLL_TIMEOUT: Duration = Duration::from_millis(1500);
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+                                       connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
+/// Serves until it is dropped.
 pub(crate) struct Dashboard {
     address: SocketAddr,
-    site: Arc<Site>,
-    responders: Vec<JoinHandle<()>>,
-}
-
-struct Site {
-    server: Server,
-    is_loopback: bool,
-    token: Option<String>,
-    model: Arc<Mutex<Model>>,
-    lifecycle: Arc<Lifecycle>,
-    /// When a page was last told of a job that was still going.
-    watched: Mutex<Option<Instant>>,
-    told: Condvar,
+    server: Arc<Server>,
 }
 
 impl Dashboard {
-    pub(crate) fn address(&self) -> SocketAddr {
-        self.address
-    }
-
+    /// Returns `None` if the program has not asked for a dashboard.
     pub(crate) fn start(
         conf: &StreamingConf,
         lifecycle: &Arc<Lifecycle>,
     ) -> Result<Option<Self>, Error> {
-        let Some(UiEndpoint { address, token }) = conf.ui.resolve()? else { return Ok(None) };
-        let failed = || Error::io(format!("serve the dashboard at {address}"));
-        let listener = TcpListener::bind(address).map_err(failed())?;
-        let address = listener.local_addr().map_err(failed())?;
-        let server = Server::from_listener(listener, None)
-            .map_err(std::io::Error::other)
-            .map_err(failed())?;
-
-        #[cfg(feature = "cluster")]
-        let (peers, process) = (conf.cluster.peers.clone(), conf.cluster.index);
-        #[cfg(not(feature = "cluster"))]
-        let (peers, process) = (Vec::new(), 0);
-        let processes =
-            peers.into_iter().map(|address| Process { address, ..Process::default() }).collect();
-        let model = Arc::new(Mutex::new(Model {
-            app_name: conf.app_name.clone(),
-            processes,
-            process,
-            ..Model::default()
-        }));
-        let heard = model.clone();
-        lifecycle.scheduler.add_listener(move |event: &Event| heard.lock().on_event(event));
-
-        let (is_loopback, lifecycle) = (address.ip().is_loopback(), lifecycle.clone());
-        let site = Arc::new(Site {
-            server,
-            is_loopback,
-            token,
-            model,
-            lifecycle,
-            watched: Mutex::default(),
-            told: Condvar::new(),
-        });
-        let mut dashboard = Self { address, site, responders: Vec::new() };
-        for site in std::iter::repeat_n(dashboard.site.clone(), RESPONDERS) {
-            let serve =
-                move || site.server.incoming_requests().for_each(|request| site.respond(request));
-            dashboard.responders.push(
-                std::thread::Builder::new()
-                    .name("microbeat-ui".into())
-                    .spawn(serve)
-                    .map_err(failed())?,
-            );
-        }
-        log::info!("the dashboard is at http://{address}/");
+        let Some(endpoint) = conf.ui.resolve()? else { return Ok(None) };
+        let action = format!("serve the dashboard at {}", endpoint.address);
+        let model = Arc::new(Mutex::new(Model::new(conf)));
+        let routes = Routes { endpoint, model: model.clone(), lifecycle: lifecycle.clone() };
+        let dashboard = Self::serve(routes).map_err(Error::io(action))?;
+        lifecycle.scheduler.add_listener(move |event: &Event| model.lock().on_event(event));
+        log::info!("the dashboard is at http://{}/", dashboard.address);
         Ok(Some(dashboard))
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn serve(routes: Routes) -> io::Result<Self> {
+        let listener = TcpListener::bind(routes.endpoint.address)?;
+        let address = listener.local_addr()?;
+        let http = tiny_http::Server::from_listener(listener, None).map_err(io::Error::other)?;
+        let server = Arc::new(Server { http, routes, open_page: OpenPage::default() });
+        // The dashboard is made first, so that its `drop` ends the threads if one fails to start.
+        let dashboard = Self { address, server };
+        for _ in 0..THREADS {
+            let server = dashboard.server.clone();
+            thread::Builder::new().name("microbeat-ui".into()).spawn(move || server.run())?;
+        }
+        Ok(dashboard)
     }
 }
 
 impl Drop for Dashboard {
     fn drop(&mut self) {
-        let is_awaited =
-            |watched: &mut Option<Instant>| watched.is_some_and(|at| at.elapsed() < LAST_LOOK);
-        self.site.told.wait_while_for(&mut self.site.watched.lock(), is_awaited, LAST_LOOK);
-        // They are not joined, because one may be stuck with a client that does not read.
-        self.responders.iter().for_each(|_| self.site.server.unblock());
+        self.server.open_page.await_last_poll();
+        // The threads are not joined, because one may be stuck with a client that does not read.
+        for _ in 0..THREADS {
+            self.server.http.unblock();
+        }
     }
 }
 
-/// A foreign name that resolves to loopback is how a web page would reach us through a browser.
-fn names_loopback(host: &str) -> bool {
-    let name = host
-        .rsplit_once(':')
-        .filter(|(_, port)| port.parse::<u16>().is_ok())
-        .map_or(host, |(name, _)| name);
-    name.eq_ignore_ascii_case("localhost")
-        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+struct Server {
+    http: tiny_http::Server,
+    routes: Routes,
+    open_page: OpenPage,
 }
 
-impl Site {
-    fn respond(&self, request: Request) {
-        let (mut is_watcher, mut has_ended) = (false, false);
-        let header = |name: &'static str| {
-            request
-                .headers()
-                .iter()
-                .find(|header| header.field.equiv(name))
-                .map(|header| header.value.as_str())
-        };
-        let offered = header("Authorization")
-            .and_then(|value| value.strip_prefix("Bearer "))
-            .unwrap_or_default();
-        let is_allowed = self
-            .token
-            .as_ref()
-            .is_none_or(|token| token.as_bytes().ct_eq(offered.as_bytes()).into());
-        let text = |status, text: &str| (status, "text/plain; charset=utf-8", format!("{text}\n"));
-        let (status, kind, body) = match request.url().split('?').next().unwrap_or_default() {
-            _ if self.is_loopback && !header("Host").is_none_or(names_loopback) => {
-                text(403, "the Host header does not name this machine")
+impl Server {
+    fn run(&self) {
+        for request in self.http.incoming_requests() {
+            let reply = self.routes.reply_to(&request);
+            let shown_status = reply.shown_status;
+            // A client that has gone away needs no answer.
+            let _ = request.respond(into_response(reply));
+            if let Some(status) = shown_status {
+                self.open_page.record_poll(status);
             }
-            _ if !matches!(request.method(), Method::Get | Method::Head) => {
-                text(405, "the dashboard is read-only")
-            }
-            // These three hold nothing of the job, and a browser cannot send a token for them.
-            "/" => (200, "text/html; charset=utf-8", include_str!("page.html").into()),
-            "/page.js" => (200, "text/javascript; charset=utf-8", include_str!("page.js").into()),
-            "/page.css" => (200, "text/css; charset=utf-8", include_str!("page.css").into()),
-            _ if !is_allowed => text(401, "this needs the header `Authorization: Bearer TOKEN`"),
-            path @ ("/data.json" | "/metrics" | "/health") => {
-                let model = self.model.lock().clone();
-                let verdict = Verdict::of(&model, &self.lifecycle);
-                has_ended = matches!(verdict.status, Status::Stopped | Status::Failed);
-                is_watcher = path == "/data.json";
-                match path {
-                    "/data.json" => (
-                        200,
-                        "application/json",
-                        serde_json::json!({ "verdict": verdict, "job": model }).to_string(),
-                    ),
-                    "/metrics" => (
-                        200,
-                        "text/plain; version=0.0.4; charset=utf-8",
-                        metrics::render(&model, verdict.status),
-                    ),
-                    _ => (
-                        if has_ended { 503 } else { 200 },
-                        "application/json",
-                        serde_json::json!({ "status": verdict.status }).to_string(),
-                    ),
-                }
-            }
-            _ => text(404, "there is no such page"),
-        };
-        let headers = [
-            ("Content-Type", kind),
-            ("Content-Security-Policy", POLICY),
-            ("X-Content-Type-Options", "nosniff"),
-            ("Cache-Control", "no-store"),
-        ];
-        let headers =
-            headers.into_iter().filter_map(|(name, value)| Header::from_bytes(name, value).ok());
-        // A client that has gone away needs no answer.
-        let _ = request.respond(
-            headers.fold(Response::from_data(body).with_status_code(status), Response::with_header),
-        );
-        if is_watcher {
-            *self.watched.lock() = (!has_ended).then(Instant::now);
-            self.told.notify_all();
         }
+    }
+}
+
+fn into_response(reply: Reply) -> Response<Cursor<Vec<u8>>> {
+    let mut response = Response::from_data(reply.body).with_status_code(reply.code);
+    for (name, value) in [
+        ("Content-Type", reply.content_type),
+        ("Content-Security-Policy", CONTENT_SECURITY_POLICY),
+        ("X-Content-Type-Options", "nosniff"),
+        ("Cache-Control", "no-store"),
+    ] {
+        response.add_header(Header::from_bytes(name, value).expect("our headers are ASCII"));
+    }
+    response
+}
+
+/// Tracks whether a page is open in a browser and has yet to learn that the job has ended.
+#[derive(Default)]
+struct OpenPage {
+    /// When the page last polled, unless it was then told that the job had ended.
+    last_poll: Mutex<Option<Instant>>,
+    polled: Condvar,
+}
+
+impl OpenPage {
+    fn record_poll(&self, shown: Status) {
+        *self.last_poll.lock() = if shown.has_ended() { None } else { Some(Instant::now()) };
+        self.polled.notify_all();
+    }
+
+    fn await_last_poll(&self) {
+        let will_poll_again = |last_poll: &mut Option<Instant>| {
+            last_poll.is_some_and(|at| at.elapsed() < LAST_POLL_TIMEOUT)
+        };
+        self.polled.wait_while_for(&mut self.last_poll.lock(), will_poll_again, LAST_POLL_TIMEOUT);
     }
 }

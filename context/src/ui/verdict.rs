@@ -1,13 +1,16 @@
 //! Whether a job keeps up, and if not, where it is held up.
 
+use microbeat_dstream::Role;
 use serde::Serialize;
 
-use super::model::{Model, RecentBatch, Stage};
-use crate::lifecycle::{Activity, Lifecycle};
-use crate::{ContextState, Role};
+use super::model::{Model, RecentBatch, Stage, millis};
+use crate::lifecycle::{Activity, ContextState, Lifecycle};
 
-/// So many batches in a row make a trend.
+/// This many batches in a row make a trend.
 const TREND: usize = 3;
+/// A batch is stalled once it has run for this many intervals, and for at least `MIN_STALL_MS`.
+const STALL_INTERVALS: f64 = 2.0;
+const MIN_STALL_MS: f64 = 1000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +24,12 @@ pub(super) enum Status {
     Failed,
 }
 
+impl Status {
+    pub(super) fn has_ended(self) -> bool {
+        matches!(self, Self::Stopped | Self::Failed)
+    }
+}
+
 #[derive(Serialize)]
 pub(super) struct Verdict {
     pub(super) status: Status,
@@ -30,128 +39,151 @@ pub(super) struct Verdict {
     stage: Option<usize>,
 }
 
-fn span(ms: f64) -> String {
-    if ms < 1000.0 {
-        format!("{ms:.*} ms", usize::from(ms < 10.0))
-    } else {
-        format!("{:.1} s", ms / 1000.0)
-    }
-}
-
 impl Verdict {
-    fn plain(status: Status, headline: &str, detail: impl Into<String>) -> Self {
-        Self { status, headline: headline.into(), detail: detail.into(), stage: None }
-    }
-
-    fn behind(culprit: Option<&Stage>, detail: String) -> Self {
-        let place = culprit.map(|stage| {
-            let role = match stage.role {
-                Role::Source => "source",
-                Role::Operator => "stage",
-                Role::Output => "output",
-            };
-            format!(" at the {role} “{}”", stage.name)
-        });
-        Self {
-            status: Status::FallingBehind,
-            headline: format!("Falling behind{}", place.unwrap_or_default()),
-            detail,
-            stage: culprit.map(|stage| stage.id),
-        }
-    }
-
     pub(super) fn of(model: &Model, lifecycle: &Lifecycle) -> Self {
-        let stopped = (lifecycle.state() == ContextState::Stopped)
-            .then(|| lifecycle.outcome().err().map(|error| error.to_string()));
-        match (model.ended.clone().or(stopped), lifecycle.activity()) {
-            (Some(Some(error)), _) => {
-                let stage = model
-                    .stages
-                    .iter()
-                    .find(|stage| error.contains(&stage.label))
-                    .map(|stage| stage.id);
-                Self { stage, ..Self::plain(Status::Failed, "Failed", error) }
+        if let Some(outcome) = outcome(model, lifecycle) {
+            return Self::of_ended(model, outcome);
+        }
+        match lifecycle.activity() {
+            Activity::Starting => {
+                Self::new(Status::Starting, "Starting", "Loading state and connecting.")
             }
-            (Some(None), _) => {
-                Self::plain(Status::Stopped, "Stopped", "The job has ended without an error.")
+            Activity::WaitingForPeer { reason } => {
+                Self::new(Status::Waiting, "Waiting for a process to return", reason)
             }
-            (None, Activity::WaitingForPeer { reason }) => {
-                Self::plain(Status::Waiting, "Waiting for a process to return", reason)
-            }
-            (None, Activity::Starting) => {
-                Self::plain(Status::Starting, "Starting", "Loading state and connecting.")
-            }
-            (None, _) if model.process > 0 => Self::plain(
+            Activity::Running if model.process > 0 => Self::new(
                 Status::Following,
                 "Working for process 0",
                 "Process 0 keeps the clock, and its dashboard has the figures.",
             ),
-            (None, _) => Self::of_running(model),
+            Activity::Running => Self::of_running(model),
         }
     }
 
+    fn of_ended(model: &Model, outcome: Result<(), String>) -> Self {
+        let Err(error) = outcome else {
+            return Self::new(Status::Stopped, "Stopped", "The job has ended without an error.");
+        };
+        let culprit = model.stages.iter().find(|stage| error.contains(&stage.label));
+        Self { stage: culprit.map(|stage| stage.id), ..Self::new(Status::Failed, "Failed", error) }
+    }
+
     fn of_running(model: &Model) -> Self {
-        let (interval, busiest) = (
-            span(model.interval_ms),
-            model.stages.iter().max_by(|a, b| a.last.busy_ms.total_cmp(&b.last.busy_ms)),
-        );
-        if let Some((since, output)) = model.running
-            && let spent = since.elapsed().as_secs_f64() * 1e3
-            && spent > (2.0 * model.interval_ms).max(1000.0)
-        {
-            let detail = format!(
-                "The current batch has run for {}, and one is due every {interval}.",
-                span(spent)
-            );
-            return Self::behind(output.map_or(busiest, |output| model.stage(output)), detail);
+        if let Some(verdict) = Self::of_stalled_batch(model) {
+            return verdict;
         }
-        let latest: Vec<&RecentBatch> =
-            model.recent.iter().rev().filter(|batch| batch.is_complete).take(TREND).collect();
+        let latest: Vec<&RecentBatch> = model.completed_batches().take(TREND).collect();
         let Some(last) = latest.first() else {
-            return Self::plain(Status::KeepingUp, "Keeping up", "The first batch is open.");
+            return Self::keeping_up("The first batch is open.");
         };
-        let total = |batch: &RecentBatch| batch.scheduling_ms + batch.processing_ms;
-        let always = |holds: &dyn Fn(&RecentBatch) -> bool| {
-            latest.len() == TREND && latest.iter().all(|batch| holds(batch))
-        };
-        if always(&|batch| total(batch) > model.interval_ms) {
-            let slowest =
-                last.outputs.iter().max_by(|a, b| a.duration_ms.total_cmp(&b.duration_ms));
-            let culprit = slowest
-                .filter(|output| output.duration_ms > last.processing_ms / 2.0)
-                .map_or(busiest, |output| model.stage(output.stage));
-            return Self::behind(
-                culprit,
-                format!(
-                    "Batches take {} and are due every {interval}. The last ended {} after its tick.",
-                    span(last.processing_ms),
-                    span(total(last))
-                ),
-            );
-        }
-        match model.stages.iter().find(|source| always(&|batch| batch.behind.contains(&source.id)))
-        {
-            Some(source) if source.throttled => Self::behind(
-                Some(source),
-                "Its rate limit or the memory budget holds it back.".into(),
-            ),
-            Some(source) => {
-                let busiest = busiest.map_or("", |stage| &stage.name);
-                Self::behind(
-                    Some(source),
-                    format!(
-                        "Input is left waiting after every batch. The workers spend most of their time in “{busiest}”."
-                    ),
-                )
+        if latest.len() == TREND {
+            if latest.iter().all(|batch| batch.total_delay_ms() > model.interval_ms) {
+                return Self::of_late_batches(model, last);
             }
-            None => Self::plain(
-                Status::KeepingUp,
-                "Keeping up",
-                format!(
-                    "The last batch ended {} after its tick, and one is due every {interval}.",
-                    span(total(last))
-                ),
-            ),
+            for source in &model.stages {
+                if latest.iter().all(|batch| batch.lagging_sources.contains(&source.id)) {
+                    return Self::of_lagging_source(model, source);
+                }
+            }
         }
+        Self::keeping_up(format!(
+            "The last batch ended {} after its tick, and one is due every {}.",
+            format_ms(last.total_delay_ms()),
+            format_ms(model.interval_ms)
+        ))
+    }
+
+    /// Returns `None` unless the current batch has run for far longer than an interval.
+    fn of_stalled_batch(model: &Model) -> Option<Self> {
+        let batch = model.current_batch?;
+        let elapsed_ms = millis(batch.started.elapsed());
+        if elapsed_ms <= (STALL_INTERVALS * model.interval_ms).max(MIN_STALL_MS) {
+            return None;
+        }
+        let culprit = match batch.output {
+            Some(output) => model.stage(output),
+            None => model.busiest_stage(),
+        };
+        let detail = format!(
+            "The current batch has run for {}, and one is due every {}.",
+            format_ms(elapsed_ms),
+            format_ms(model.interval_ms)
+        );
+        Some(Self::falling_behind(culprit, detail))
+    }
+
+    fn of_late_batches(model: &Model, last: &RecentBatch) -> Self {
+        let slowest = last.outputs.iter().max_by(|a, b| a.duration_ms.total_cmp(&b.duration_ms));
+        let culprit = match slowest {
+            Some(output) if output.duration_ms > last.processing_ms / 2.0 => {
+                model.stage(output.stage)
+            }
+            _ => model.busiest_stage(),
+        };
+        let detail = format!(
+            "Batches take {} and are due every {}. The last ended {} after its tick.",
+            format_ms(last.processing_ms),
+            format_ms(model.interval_ms),
+            format_ms(last.total_delay_ms())
+        );
+        Self::falling_behind(culprit, detail)
+    }
+
+    fn of_lagging_source(model: &Model, source: &Stage) -> Self {
+        let detail = if source.throttled {
+            "Its rate limit or the memory budget holds it back.".to_owned()
+        } else {
+            let busiest = model.busiest_stage().unwrap_or(source);
+            format!(
+                "Input is left waiting after every batch. The workers spend most of their time in \
+                 “{}”.",
+                busiest.name
+            )
+        };
+        Self::falling_behind(Some(source), detail)
+    }
+
+    fn new(status: Status, headline: &str, detail: impl Into<String>) -> Self {
+        Self { status, headline: headline.into(), detail: detail.into(), stage: None }
+    }
+
+    fn keeping_up(detail: impl Into<String>) -> Self {
+        Self::new(Status::KeepingUp, "Keeping up", detail)
+    }
+
+    fn falling_behind(culprit: Option<&Stage>, detail: String) -> Self {
+        let Some(stage) = culprit else {
+            return Self::new(Status::FallingBehind, "Falling behind", detail);
+        };
+        let role = match stage.role {
+            Role::Source => "source",
+            Role::Operator => "stage",
+            Role::Output => "output",
+        };
+        let headline = format!("Falling behind at the {role} “{}”", stage.name);
+        Self { status: Status::FallingBehind, headline, detail, stage: Some(stage.id) }
+    }
+}
+
+/// How the job ended, if it has.
+fn outcome(model: &Model, lifecycle: &Lifecycle) -> Option<Result<(), String>> {
+    // The event's message is preferred, because it quotes no record.
+    if model.outcome.is_some() {
+        return model.outcome.clone();
+    }
+    // No event tells of a start that failed, and none reaches a process other than process 0.
+    if lifecycle.state() == ContextState::Stopped {
+        return Some(lifecycle.outcome().map_err(|error| error.to_string()));
+    }
+    None
+}
+
+fn format_ms(ms: f64) -> String {
+    if ms < 10.0 {
+        format!("{ms:.1} ms")
+    } else if ms < 1000.0 {
+        format!("{ms:.0} ms")
+    } else {
+        format!("{:.1} s", ms / 1000.0)
     }
 }

@@ -9,24 +9,24 @@ use microbeat::testing::TestJob;
 use crate::*;
 
 fn request(job: &TestJob, line: &str, headers: &str) -> String {
-    let (mut stream, mut response) = (
-        TcpStream::connect(("127.0.0.1", job.ui_address().unwrap().port())).unwrap(),
-        String::new(),
-    );
+    let port = job.ui_address().unwrap().port();
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     write!(stream, "{line} HTTP/1.0\r\n{headers}\r\n").unwrap();
+    let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
     response
 }
 
-fn served(conf: StreamingConf) -> Result<TestJob, microbeat::Error> {
+fn run_two_batches(conf: StreamingConf) -> Result<TestJob, microbeat::Error> {
     let job = TestJob::new(conf, SECOND)?;
     job.capture(&job.rate_stream(7).named("a \"b\"\\\n"));
-    job.advance(2).map(|()| job)
+    job.advance(2)?;
+    Ok(job)
 }
 
 #[test]
 fn it_serves_figures_and_health_and_nothing_else() {
-    let job = served(conf(1).ui(0)).unwrap();
+    let job = run_two_batches(conf(1).ui(0)).unwrap();
     assert!(job.ui_address().unwrap().ip().is_loopback());
     assert_says(
         request(&job, "GET /metrics", ""),
@@ -38,15 +38,15 @@ fn it_serves_figures_and_health_and_nothing_else() {
     job.stop_now().unwrap();
     assert_says(request(&job, "GET /health", ""), &[" 503 ", "stopped"]);
     assert_says(
-        served(conf(1).ui(job.ui_address().unwrap())).unwrap_err(),
+        run_two_batches(conf(1).ui(job.ui_address().unwrap())).unwrap_err(),
         &["cannot serve the dashboard at", "in use"],
     );
 }
 
 #[test]
 fn beyond_loopback_it_needs_a_token() {
-    assert_says(served(conf(1).ui("0.0.0.0:0")).unwrap_err(), &["needs a token"]);
-    let job = served(conf(1).ui(0).ui_token("sesame")).unwrap();
+    assert_says(run_two_batches(conf(1).ui("0.0.0.0:0")).unwrap_err(), &["needs a token"]);
+    let job = run_two_batches(conf(1).ui(0).ui_token("sesame")).unwrap();
     assert_says(request(&job, "GET /data.json", "Authorization: Bearer sesam\r\n"), &[" 401 "]);
     assert_says(request(&job, "GET /metrics", "Authorization: Bearer sesame\r\n"), &[" 200 "]);
 }
@@ -54,16 +54,11 @@ fn beyond_loopback_it_needs_a_token() {
 #[test]
 fn a_failure_shows_no_record() {
     let job = TestJob::new(conf(1).ui(0), SECOND).unwrap();
-    job.capture(
-        &job.queue_stream(vec![vec![Text::from("confidential")]])
-            .try_map(|text| Err::<u8, _>(text.as_str().into())),
-    );
-    assert_says(job.start().and_then(|()| job.await_termination()).unwrap_err(), &["confidential"]);
+    let lines = job.queue_stream(vec![vec![Text::from("confidential")]]);
+    job.capture(&lines.try_map(|line| Err::<u8, _>(line.as_str().into())));
+    job.start().unwrap();
+    assert_says(job.await_termination().unwrap_err(), &["confidential"]);
     let data = request(&job, "GET /data.json", "");
-    assert!(
-        data.contains("\"failed\"")
-            && data.contains("bad record")
-            && !data.contains("confidential"),
-        "{data}"
-    );
+    assert_says(&data, &["\"failed\"", "bad record"]);
+    assert!(!data.contains("confidential"), "{data}");
 }

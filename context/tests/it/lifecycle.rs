@@ -1,3 +1,9 @@
+//! Starting, stopping and failing.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 use microbeat::{ContextState, Error, GraphError};
@@ -31,18 +37,49 @@ fn a_context_starts_once_and_stops_twice() {
     assert!(matches!(job.start(), Err(Error::Graph(GraphError::NoOutput))));
     let output = job.capture(&numbers);
     job.start().unwrap();
-    assert_eq!(
-        (job.state(), job.await_termination_or_timeout(Duration::ZERO).unwrap()),
-        (ContextState::Active, false)
-    );
+    assert_eq!(job.state(), ContextState::Active);
+    assert!(!job.await_termination_or_timeout(Duration::ZERO).unwrap());
     assert!(matches!(job.start(), Err(Error::AlreadyStarted)));
     assert!(matches!(job.checkpoint("too late"), Err(Error::AlreadyStarted)));
     std::thread::scope(|scope| {
-        (0..3).for_each(|_| drop(scope.spawn(|| job.stop_gracefully().unwrap())))
+        for _ in 0..3 {
+            scope.spawn(|| job.stop_gracefully().unwrap());
+        }
     });
     job.stop_now().unwrap();
-    assert_eq!((job.state(), output.take_records()), (ContextState::Stopped, vec![vec![1]]));
+    assert_eq!(job.state(), ContextState::Stopped);
+    assert_eq!(output.take_records(), [[1]]);
     assert!(matches!(job.start(), Err(Error::Stopped)));
+}
+
+struct ChannelWaker(crossbeam_channel::Sender<()>);
+
+impl Wake for ChannelWaker {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.send(());
+    }
+}
+
+#[test]
+fn a_task_that_awaits_the_end_is_woken() {
+    let job = job(1);
+    job.capture(&job.rate_stream(1));
+    job.start().unwrap();
+    let (sender, wakes) = crossbeam_channel::unbounded();
+    let waker = Waker::from(Arc::new(ChannelWaker(sender)));
+    let mut task = Context::from_waker(&waker);
+    // A runtime with several threads needs the future to be `Send`.
+    let mut terminated: Pin<&mut (dyn Future<Output = _> + Send)> = pin!(job.terminated());
+    assert!(terminated.as_mut().poll(&mut task).is_pending());
+    job.request_stop();
+    loop {
+        wakes.recv().unwrap();
+        if let Poll::Ready(outcome) = terminated.as_mut().poll(&mut task) {
+            outcome.unwrap();
+            break;
+        }
+    }
+    assert_eq!(job.state(), ContextState::Stopped);
 }
 
 #[test]
@@ -62,16 +99,17 @@ fn an_operator_that_comes_after_the_start_stops_the_job() {
 #[test]
 fn a_failure_names_the_batch_and_the_operator() {
     let job = job(2);
-    job.capture(
-        &job.queue_stream(vec![vec![], vec![('a', 1), ('a', 1)]])
-            .reduce_by_key(|_, _| panic!("boom")),
-    );
+    let pairs = job.queue_stream(vec![vec![], vec![('a', 1), ('a', 1)]]);
+    job.capture(&pairs.reduce_by_key(|_, _| panic!("boom")));
     assert_says(
         job.advance(2).unwrap_err(),
         &["batch at 2000 ms", "reduce_by_key at", "panicked: boom"],
     );
+}
 
-    let job = crate::job(2);
+#[test]
+fn a_failure_names_the_batch_and_the_output() {
+    let job = job(2);
     job.queue_stream(vec![vec![1]])
         .foreach_partition(|_, _| Err("disk on fire".into()))
         .named("archive");
@@ -84,19 +122,20 @@ fn a_failure_names_the_batch_and_the_operator() {
 
 #[test]
 fn a_job_can_be_stopped_from_inside() {
-    type Wire = fn(StreamingContext, DStream<u8>);
-    let places: [Wire; 3] = [
-        |ssc, _| {
-            ssc.clone().add_streaming_listener(move |_: &Event| ssc.stop_gracefully().unwrap())
-        },
-        |ssc, numbers| drop(numbers.foreach_batch(move |_, _| Ok(ssc.stop_gracefully()?))),
-        |ssc, numbers| drop(numbers.foreach_partition(move |_, _| Ok(ssc.stop_gracefully()?))),
-    ];
-    for wire in places {
+    fn from_a_listener(ssc: StreamingContext, _: DStream<u8>) {
+        ssc.clone().on_event(move |_| ssc.stop_gracefully().unwrap());
+    }
+    fn from_a_batch(ssc: StreamingContext, numbers: DStream<u8>) {
+        numbers.foreach_batch(move |_, _| Ok(ssc.stop_gracefully()?));
+    }
+    fn from_a_partition(ssc: StreamingContext, numbers: DStream<u8>) {
+        numbers.foreach_partition(move |_, _| Ok(ssc.stop_gracefully()?));
+    }
+    for add_stop in [from_a_listener, from_a_batch, from_a_partition] {
         let job = job(2);
         let numbers = job.queue_stream(vec![vec![1], vec![2], vec![3]]);
         let output = job.capture(&numbers);
-        wire(job.clone(), numbers);
+        add_stop(job.clone(), numbers);
         job.start().unwrap();
         job.clock().advance(SECOND);
         job.await_termination().unwrap();
@@ -107,9 +146,8 @@ fn a_job_can_be_stopped_from_inside() {
 #[test]
 fn a_graceful_stop_runs_the_next_slide_of_nested_windows() {
     let job = job(2);
-    let output = job.capture(
-        &job.queue_stream(vec![vec![1], vec![2]]).window(5 * SECOND, 5 * SECOND).window(HOUR, HOUR),
-    );
+    let numbers = job.queue_stream(vec![vec![1], vec![2]]);
+    let output = job.capture(&numbers.window(5 * SECOND, 5 * SECOND).window(HOUR, HOUR));
     job.advance(1).unwrap();
     job.stop_gracefully().unwrap();
     assert_eq!(output.take(), [(Time::EPOCH + HOUR, vec![1, 2])]);
@@ -134,19 +172,34 @@ fn dropping_the_last_handle_outputs_what_was_accepted() {
 
 #[test]
 fn only_failed_partitions_are_retried_and_they_reconnect() {
-    let (job, (send, log)) = (job(2), crossbeam_channel::unbounded());
-    let mut connections = [0; 2];
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    struct Connection {
+        worker: usize,
+        attempt: u8,
+    }
+    let job = job(2);
+    let (sender, written) = crossbeam_channel::unbounded();
+    let mut attempts = [0; 2];
     let connect = move |worker: usize| {
-        connections[worker] += 1;
-        Ok((worker, connections[worker]))
+        attempts[worker] += 1;
+        Ok(Connection { worker, attempt: attempts[worker] })
     };
-    let write = move |connection: &mut (usize, u8), _, records| match *connection {
-        (1, ..3) => Err("connection reset".into()),
-        connection => Ok(send.send((connection, records))?),
+    let write = move |connection: &mut Connection, _, records| {
+        if connection.worker == 1 && connection.attempt < 3 {
+            return Err("connection reset".into());
+        }
+        Ok(sender.send((*connection, records))?)
     };
     job.queue_stream(vec![vec![1, 2]]).foreach_partition_with(connect, write).retry_for(HOUR);
-    job.advance(1).and_then(|()| job.stop_now()).unwrap();
-    assert_eq!(log.try_iter().collect::<Vec<_>>(), [((0, 1), vec![1]), ((1, 3), vec![2])]);
+    job.advance(1).unwrap();
+    job.stop_now().unwrap();
+    assert_eq!(
+        written.try_iter().collect::<Vec<_>>(),
+        [
+            (Connection { worker: 0, attempt: 1 }, vec![1]),
+            (Connection { worker: 1, attempt: 3 }, vec![2])
+        ]
+    );
 }
 
 #[test]
@@ -156,13 +209,11 @@ fn across_a_gap_windows_and_timeouts_expire_and_state_is_not_updated() {
     let window =
         job.capture(&pairs.reduce_by_key_and_window(|a, b| a + b, 20 * SECOND, 10 * SECOND));
     let calls = job.capture(&pairs.update_state_by_key(|_, _, calls| Some(calls.unwrap_or(0) + 1)));
-    let timeouts = job.capture(
-        &pairs
-            .map_with_state(|_, value, state: &mut State<u8>| {
-                Some(*state.get_or_default()).filter(|_| value.is_none())
-            })
-            .timeout(HOUR / 2),
-    );
+    let emit_on_timeout = |_: &char, value: Option<i32>, state: &mut State<u8>| {
+        let stored = *state.get_or_default();
+        if value.is_none() { Some(stored) } else { None }
+    };
+    let timeouts = job.capture(&pairs.map_with_state(emit_on_timeout).timeout(HOUR / 2));
     job.jump(HOUR).unwrap();
     assert_eq!(
         window.take(),
@@ -176,6 +227,7 @@ fn across_a_gap_windows_and_timeouts_expire_and_state_is_not_updated() {
 fn a_graceful_stop_goes_past_empty_batches_in_a_queue() {
     let job = job(2);
     let output = job.capture(&job.queue_stream(vec![vec![], vec![1], vec![], vec![2]]));
-    job.start().and_then(|()| job.stop_gracefully()).unwrap();
+    job.start().unwrap();
+    job.stop_gracefully().unwrap();
     assert_eq!(output.take_records(), [vec![], vec![1], vec![], vec![2]]);
 }

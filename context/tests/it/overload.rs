@@ -1,8 +1,10 @@
+//! The memory budget, rate limits, and jobs that fall behind.
+
 use std::io::{ErrorKind, Write};
 
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
-use microbeat::{Clock, Interrupt, ManualClock, Wake};
+use microbeat::{BatchInfo, Clock, Interrupt, ManualClock, Wake};
 
 use crate::sockets::{accept, server};
 use crate::*;
@@ -17,38 +19,37 @@ fn two_megabytes() -> tempfile::TempDir {
 #[test]
 fn only_what_is_held_counts_against_the_budget() {
     let dir = two_megabytes();
-    let sizes = |held: fn(DStream<Text>) -> DStream<u64>| {
+    let batch_sizes = |count: fn(DStream<Text>) -> DStream<u64>| {
         let job = TestJob::new(conf(1).memory_budget(300_000).drain(true), HOUR).unwrap();
-        let counts = job.capture(&held(job.text_file_stream(dir.path())));
-        job.start().and_then(|()| job.await_termination()).unwrap();
+        let counts = job.capture(&count(job.text_file_stream(dir.path())));
+        job.start().unwrap();
+        job.await_termination().unwrap();
         counts.take_records().concat()
     };
-    assert_eq!(sizes(|lines| lines.count()), [20_000]);
-    let held = sizes(|lines| lines.transform(|_, batch| [batch.len() as u64]));
-    assert!(
-        held.iter().sum::<u64>() == 20_000 && held.iter().all(|&lines| lines < 5000),
-        "{held:?}"
-    );
+    assert_eq!(batch_sizes(|lines| lines.count()), [20_000]);
+    let held = batch_sizes(|lines| lines.transform(|_, batch| [batch.len() as u64]));
+    assert_eq!(held.iter().sum::<u64>(), 20_000);
+    assert!(held.iter().all(|&lines| lines < 5000), "{held:?}");
 }
 
 #[test]
 fn no_source_starves_another() {
-    let (dir, job) =
-        (two_megabytes(), TestJob::new(conf(1).memory_budget(300_000), SECOND).unwrap());
-    let outputs = [(); 3].map(|()| job.capture(&job.text_file_stream(dir.path())));
+    let dir = two_megabytes();
+    let job = TestJob::new(conf(1).memory_budget(300_000), SECOND).unwrap();
+    let outputs: Vec<_> = (0..3).map(|_| job.capture(&job.text_file_stream(dir.path()))).collect();
     job.advance(2).unwrap();
-    assert!(
-        outputs.iter().all(|output| output
-            .take_records()
-            .iter()
-            .all(|batch| (1..5000).contains(&batch.len())))
-    );
+    for output in outputs {
+        for batch in output.take_records() {
+            assert!((1..5000).contains(&batch.len()), "{} lines", batch.len());
+        }
+    }
 }
 
 #[test]
 fn max_rate_caps_each_kind_of_source() {
-    let (dir, (server, port), job) =
-        (two_megabytes(), server(), TestJob::new(conf(2), SECOND / 2).unwrap());
+    let dir = two_megabytes();
+    let (server, port) = server();
+    let job = TestJob::new(conf(2), SECOND / 2).unwrap();
     let (sender, channel) = job.channel_stream();
     sender.send_all(vec![Text::default(); 100]).unwrap();
     let sources =
@@ -63,36 +64,42 @@ fn max_rate_caps_each_kind_of_source() {
 
 #[test]
 fn a_job_at_its_budget_stops_the_sender_and_loses_nothing() {
-    let ((server, port), job) =
-        (server(), TestJob::new(conf(1).memory_budget(1 << 20).drain(false), SECOND).unwrap());
-    let lines = job.capture(
-        &job.socket_text_stream("127.0.0.1", port)
-            .transform(|_, batch| [batch.iter().map(|line| line.len() + 1).sum::<usize>()]),
+    let (server, port) = server();
+    let job = TestJob::new(conf(1).memory_budget(1 << 20).drain(false), SECOND).unwrap();
+    let lines = job.socket_text_stream("127.0.0.1", port);
+    let batch_bytes = job.capture(
+        &lines.transform(|_, batch| [batch.iter().map(|line| line.len() + 1).sum::<usize>()]),
     );
     job.start().unwrap();
-    let (mut client, line, mut sent) = (accept(&server), format!("{}\n", "x".repeat(9999)), 0);
+
+    let mut client = accept(&server);
     client.set_nonblocking(true).unwrap();
+    let line = format!("{}\n", "x".repeat(9999));
+    let mut sent = 0;
     loop {
         match client.write(&line.as_bytes()[sent % line.len()..]) {
             Ok(length) => sent += length,
-            Err(error) => break assert_eq!(error.kind(), ErrorKind::WouldBlock),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            Err(error) => panic!("cannot send: {error}"),
         }
         assert!(sent < 200 << 20, "the sender was never held back");
     }
-    let (whole_lines, mut received) = (sent - sent % line.len(), 0);
-    while received < whole_lines {
+
+    let sent_in_whole_lines = sent - sent % line.len();
+    let mut received = 0;
+    while received < sent_in_whole_lines {
         job.advance(1).unwrap();
-        let batch: usize = lines.take_records().concat().iter().sum();
+        let batch: usize = batch_bytes.take_records().concat().iter().sum();
         assert!(batch < 2 << 20);
         received += batch;
     }
-    assert_eq!(received, whole_lines);
+    assert_eq!(received, sent_in_whole_lines);
 }
 
-/// Moves only when told to, but is treated as the system's clock is.
-struct Hurried(ManualClock);
+/// A manual clock that the scheduler takes for a real one, so that batches can be late.
+struct RealSeemingClock(ManualClock);
 
-impl Clock for Hurried {
+impl Clock for RealSeemingClock {
     fn now(&self) -> Time {
         self.0.now()
     }
@@ -101,29 +108,31 @@ impl Clock for Hurried {
     }
 }
 
+fn next_completed_batch(events: &crossbeam_channel::Receiver<Event>) -> BatchInfo {
+    loop {
+        if let Event::BatchCompleted(batch) = events.recv().unwrap() {
+            return batch;
+        }
+    }
+}
+
 #[test]
 fn an_output_that_is_always_late_does_not_starve_the_input() {
-    let (dir, clock) = (two_megabytes(), ManualClock::default());
-    let ssc = StreamingContext::new(
-        conf(1).memory_budget(100_000).max_missed_ticks(5).clock(Hurried(clock.clone())),
-        SECOND,
-    )
-    .unwrap();
-    let (events, slow) = (events(&ssc), clock.clone());
+    let dir = two_megabytes();
+    let clock = ManualClock::default();
+    let conf = conf(1).memory_budget(100_000).max_missed_ticks(5);
+    let ssc = StreamingContext::new(conf.clock(RealSeemingClock(clock.clone())), SECOND).unwrap();
+    let events = events(&ssc);
+    let output_clock = clock.clone();
     ssc.text_file_stream(dir.path()).foreach_batch(move |_, _| {
-        slow.advance(3 * SECOND);
+        output_clock.advance(3 * SECOND);
         Ok(())
     });
     ssc.start().unwrap();
     clock.advance(SECOND);
     let mut left = 20_000;
-    for batch in events
-        .iter()
-        .filter_map(
-            |event| if let Event::BatchCompleted(batch) = event { Some(batch) } else { None },
-        )
-        .take(100)
-    {
+    for _ in 0..100 {
+        let batch = next_completed_batch(&events);
         assert!(batch.total_delay() < 60 * SECOND, "{batch:?}");
         left -= batch.records;
     }
@@ -133,8 +142,9 @@ fn an_output_that_is_always_late_does_not_starve_the_input() {
 
 #[test]
 fn a_job_that_a_listener_keeps_late_still_drains() {
-    let (dir, clock) = (two_megabytes(), ManualClock::default());
-    let conf = conf(1).memory_budget(100_000).drain(true).clock(Hurried(clock.clone()));
+    let dir = two_megabytes();
+    let clock = ManualClock::default();
+    let conf = conf(1).memory_budget(100_000).drain(true).clock(RealSeemingClock(clock.clone()));
     let ssc = StreamingContext::new(conf, SECOND).unwrap();
     ssc.on_event(move |event| {
         if let Event::StreamingStarted { .. } | Event::BatchSubmitted(_) = event {
@@ -148,19 +158,23 @@ fn a_job_that_a_listener_keeps_late_still_drains() {
 
 #[test]
 fn a_job_that_input_makes_late_catches_up_before_it_takes_more() {
-    let (dir, clock) = (two_megabytes(), ManualClock::default());
-    let conf = conf(1).memory_budget(100_000).clock(Hurried(clock.clone()));
+    let dir = two_megabytes();
+    let clock = ManualClock::default();
+    let conf = conf(1).memory_budget(100_000).clock(RealSeemingClock(clock.clone()));
     let ssc = StreamingContext::new(conf, SECOND).unwrap();
-    let (events, slow) = (events(&ssc), clock.clone());
+    let events = events(&ssc);
+    let output_clock = clock.clone();
     ssc.text_file_stream(dir.path()).foreach_batch(move |_, lines| {
-        slow.advance(if lines.is_empty() { Duration::ZERO } else { 3 * SECOND });
+        if !lines.is_empty() {
+            output_clock.advance(3 * SECOND);
+        }
         Ok(())
     });
     ssc.start().unwrap();
     clock.advance(SECOND);
     let mut left = 20_000;
     while left > 0 {
-        let Event::BatchCompleted(batch) = events.recv().unwrap() else { continue };
+        let batch = next_completed_batch(&events);
         assert!(batch.total_delay() <= 3 * SECOND, "{batch:?}");
         left -= batch.records;
         if clock.now() == batch.time {
@@ -172,17 +186,12 @@ fn a_job_that_input_makes_late_catches_up_before_it_takes_more() {
 
 #[test]
 fn the_keys_of_an_aggregation_count_with_what_they_own() {
-    let (dir, job) = (
-        tempfile::tempdir().unwrap(),
-        TestJob::new(conf(1).memory_budget(300_000), SECOND).unwrap(),
-    );
-    std::fs::write(
-        dir.path().join("a"),
-        (0..200).map(|n| format!("{n:10000}\n")).collect::<String>(),
-    )
-    .unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let long_lines: String = (0..200).map(|n| format!("{n:10000}\n")).collect();
+    std::fs::write(dir.path().join("a"), long_lines).unwrap();
+    let job = TestJob::new(conf(1).memory_budget(300_000), SECOND).unwrap();
     let counts = job.capture(&job.text_file_stream(dir.path()).distinct().count());
     job.advance(1).unwrap();
-    // The budget holds 30 lines, and the split that passes it 26.
+    // The budget holds 30 lines, and the split that goes over it adds up to 26.
     assert!((1..=30 + 26).contains(&counts.take_records()[0][0]));
 }
