@@ -6,7 +6,6 @@ mod error;
 mod examples;
 mod features;
 mod kafka;
-mod layers;
 mod metadata;
 mod outsider;
 mod process;
@@ -26,7 +25,7 @@ usage: cargo xtask TASK
   kafka-test [FILTER]       run the Kafka tests on a real broker (needs Java and Maven)
   browser-test              check the dashboard (needs chromium and promtool)
   features                  check each crate and each feature alone
-  layers                    check that crates depend only downward
+  layers                    check that crates depend only downward, and that modules form no cycle
   outsider                  build programs against a git URL and against packaged crates";
 
 fn main() -> ExitCode {
@@ -42,7 +41,7 @@ fn main() -> ExitCode {
         ["kafka-test", ref filter @ ..] => kafka::test(filter),
         ["browser-test"] => cargo(["test", "--workspace", "--test", "browser"]).run(),
         ["features"] => features::check(),
-        ["layers"] => layers::check(),
+        ["layers"] => cargo(["run", "--quiet", "--package", "xtask-layers"]).run(),
         ["outsider"] => outsider::check(),
         _ => {
             eprintln!("{USAGE}");
