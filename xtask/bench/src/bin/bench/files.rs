@@ -1,5 +1,7 @@
 //! Jobs over a directory of parts, two to a batch, under a manual clock that ticks back to back.
 
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -7,7 +9,7 @@ use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 
 use crate::digest::{Digest, Total};
-use crate::{SECOND, conf};
+use crate::jobs::{SECOND, conf, poll_dashboard, running_totals, word_counts};
 
 #[derive(Clone, serde::Deserialize)]
 struct Request {
@@ -21,23 +23,13 @@ impl Request {
     }
 }
 
-pub(crate) fn parts(dir: &Path) -> Result<Vec<PathBuf>, BoxError> {
-    let mut parts: Vec<_> =
-        std::fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
-    parts.sort();
-    Ok(parts)
-}
-
-pub(crate) fn word_counts(lines: &DStream<Text>) -> DStream<(Text, u64)> {
-    lines.flat_map(|line| line.words()).map(|word| (word, 1u64)).reduce_by_key(|a, b| a + b)
-}
-
-pub(crate) fn running_totals<K: microbeat::Key>(counts: &DStream<(K, u64)>) -> DStream<(K, u64)> {
-    let totals = counts.map_with_state(|key, count, total: &mut State<u64>| {
-        *total.get_or_default() += count?;
-        Some((key.clone(), *total.get()?))
-    });
-    totals.into()
+fn sorted_entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        paths.push(entry?.path());
+    }
+    paths.sort();
+    Ok(paths)
 }
 
 fn build(mode: &str, job: &TestJob, inbox: &Path, scratch: &Path) -> Result<Total, BoxError> {
@@ -55,9 +47,9 @@ fn build(mode: &str, job: &TestJob, inbox: &Path, scratch: &Path) -> Result<Tota
             Total::of(&words.map(|word| (word, 1u64)).reduce_by_key(|a, b| a + b))
         }
         ("map-state", option) => {
-            (option == "checkpoint")
-                .then(|| job.checkpoint(scratch.join("checkpoint")))
-                .transpose()?;
+            if option == "checkpoint" {
+                job.checkpoint(scratch.join("checkpoint"))?;
+            }
             Total::of(&running_totals(&word_counts(&lines())))
         }
         ("update-state", _) => {
@@ -77,11 +69,8 @@ fn build(mode: &str, job: &TestJob, inbox: &Path, scratch: &Path) -> Result<Tota
         ("group", _) => Total::of(&ones().group_by_key().map_values(|ones| ones.len() as u64)),
         ("join", _) => {
             let ones = ones();
-            Total::of(
-                &ones
-                    .join(&ones.reduce_by_key(|a, b| a + b))
-                    .map_values(|(one, count)| one * count),
-            )
+            let counts = ones.reduce_by_key(|a, b| a + b);
+            Total::of(&ones.join(&counts).map_values(|(one, count)| one * count))
         }
         ("json", _) => {
             let requests = job.input(Files::new(inbox, Format::json()));
@@ -103,88 +92,116 @@ fn build(mode: &str, job: &TestJob, inbox: &Path, scratch: &Path) -> Result<Tota
 pub(crate) fn run(mode: &str, dir: &Path) -> Result<String, BoxError> {
     let mut began = Instant::now();
     // The peers hold a whole batch, so this must too.
-    let conf = conf().memory_budget(1 << 30);
-    let job = TestJob::new(if mode == "count:watched" { conf.ui(0) } else { conf }, SECOND)?;
-    let (parts, scratch) = (parts(dir)?, dir.with_extension("scratch"));
+    let mut conf = conf().memory_budget(1 << 30);
+    if mode == "count:watched" {
+        conf = conf.ui(0);
+    }
+    let job = TestJob::new(conf, SECOND)?;
+    let parts = sorted_entries(dir)?;
+    let scratch = dir.with_extension("scratch");
     let inbox = scratch.join("inbox");
     let total = build(mode, &job, &inbox, &scratch)?;
     if !job.keeps_the_clock() {
-        return Ok(job.start().and_then(|()| job.await_termination()).map(|()| String::new())?);
+        job.start()?;
+        job.await_termination()?;
+        return Ok(String::new());
     }
-    let _removed = Scratch::new(&scratch)?;
-    std::fs::create_dir(&inbox)?;
+
+    let _removed_at_the_end = ScratchDir::create(&scratch)?;
+    fs::create_dir(&inbox)?;
     job.start()?;
     if mode == "count:cluster" {
         began = Instant::now();
     }
-    // Ten times as often as a page does, because a run is short.
-    job.ui_address().inspect(|&address| crate::state::watch(address, SECOND / 10));
+    if let Some(address) = job.ui_address() {
+        // A run is short, so this polls ten times as often as a page does.
+        poll_dashboard(address, SECOND / 10);
+    }
+
     let mut half_way = began;
     for (index, batch) in parts.chunks(2).enumerate() {
         if index == parts.len() / 4 {
             half_way = Instant::now();
         }
         for part in batch {
-            std::fs::hard_link(part, inbox.join(part.file_name().ok_or("a part has a name")?))?;
+            fs::hard_link(part, inbox.join(part.file_name().ok_or("a part has no name")?))?;
         }
         job.advance(1)?;
     }
     let second_half = half_way.elapsed().as_secs_f64();
-    if mode.starts_with("nexmark") { job.stop_gracefully() } else { job.stop_now() }?;
-    let (secs, mut digest) = (began.elapsed().as_secs_f64(), total.get());
-    if mode == "save" {
-        for part in self::parts(&scratch.join("saved"))?
-            .iter()
-            .flat_map(|batch| self::parts(batch))
-            .flatten()
-        {
-            digest = std::fs::read_to_string(part)?
-                .lines()
-                .fold(digest, |digest, line| digest.add(line.len() as u64));
-        }
+    if mode.starts_with("nexmark") {
+        // Only a graceful stop emits the windows that are still open.
+        job.stop_gracefully()?;
+    } else {
+        job.stop_now()?;
     }
+    let secs = began.elapsed().as_secs_f64();
+
+    let digest =
+        if mode == "save" { digest_of_saved(&scratch.join("saved"))? } else { total.get() };
     Ok(format!("secs={secs:.4} second_half_secs={second_half:.4} {digest}"))
 }
 
-/// A directory with a name that all processes of a cluster know.
-struct Scratch<'a>(&'a Path);
+/// Digests the lengths of the lines in all saved batches.
+fn digest_of_saved(dir: &Path) -> io::Result<Digest> {
+    let mut digest = Digest::default();
+    for batch in sorted_entries(dir)? {
+        if !batch.is_dir() {
+            continue;
+        }
+        for part in sorted_entries(&batch)? {
+            for line in fs::read_to_string(part)?.lines() {
+                digest = digest.add(line.len() as u64);
+            }
+        }
+    }
+    Ok(digest)
+}
 
-impl<'a> Scratch<'a> {
-    fn new(path: &'a Path) -> std::io::Result<Self> {
-        drop(Self(path));
-        std::fs::create_dir(path).map(|()| Self(path))
+/// A temporary directory with a name that all processes of a cluster know.
+struct ScratchDir<'a>(&'a Path);
+
+impl<'a> ScratchDir<'a> {
+    fn create(path: &'a Path) -> io::Result<Self> {
+        // A run that was killed has left it behind.
+        let _ = fs::remove_dir_all(path);
+        fs::create_dir(path)?;
+        Ok(Self(path))
     }
 }
 
-impl Drop for Scratch<'_> {
+impl Drop for ScratchDir<'_> {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(self.0);
+        let _ = fs::remove_dir_all(self.0);
     }
 }
 
 /// The `json` mode with no engine: two threads, each with one part of each batch.
 pub(crate) fn json_loop(dir: &Path) -> Result<String, BoxError> {
-    let (parts, began) = (parts(dir)?, Instant::now());
-    let count = |part: &PathBuf| {
-        let (mut file, mut line, mut count) = (
-            std::io::BufReader::with_capacity(1 << 18, std::fs::File::open(part)?),
-            String::new(),
-            0,
-        );
-        while std::io::BufRead::read_line(&mut file, &mut line)? > 0 {
-            count += u64::from(serde_json::from_str::<Request>(&line)?.is_large_failure());
-            line.clear();
+    let parts = sorted_entries(dir)?;
+    let began = Instant::now();
+    let count_every_other_part = |first: usize| -> Result<Vec<u64>, BoxError> {
+        parts.iter().skip(first).step_by(2).map(|part| count_large_failures(part)).collect()
+    };
+    std::thread::scope(|scope| {
+        let other_thread = scope.spawn(|| count_every_other_part(1));
+        let even_counts = count_every_other_part(0)?;
+        let odd_counts = other_thread.join().unwrap()?;
+        let mut digest = Digest::default();
+        for (even, odd) in even_counts.into_iter().zip(odd_counts) {
+            digest = digest.add(even + odd);
         }
-        Ok(count)
-    };
-    let half = |first: usize| {
-        parts.iter().skip(first).step_by(2).map(count).collect::<Result<Vec<u64>, BoxError>>()
-    };
-    let (even, odd) = std::thread::scope(|scope| {
-        let odd = scope.spawn(|| half(1));
-        (half(0), odd.join().unwrap())
-    });
-    let digest =
-        even?.into_iter().zip(odd?).fold(Digest::default(), |digest, (a, b)| digest.add(a + b));
-    Ok(format!("secs={:.4} {digest}", began.elapsed().as_secs_f64()))
+        Ok(format!("secs={:.4} {digest}", began.elapsed().as_secs_f64()))
+    })
+}
+
+fn count_large_failures(part: &Path) -> Result<u64, BoxError> {
+    let mut file = BufReader::with_capacity(1 << 18, File::open(part)?);
+    let mut line = String::new();
+    let mut count = 0;
+    while file.read_line(&mut line)? > 0 {
+        count += u64::from(serde_json::from_str::<Request>(&line)?.is_large_failure());
+        line.clear();
+    }
+    Ok(count)
 }

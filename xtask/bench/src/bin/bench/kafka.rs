@@ -1,5 +1,8 @@
 //! Word count from a topic of two partitions, and a consumer that does nothing else.
+//!
+//! Both measure from the first record to the last, so that connecting is left out, as for the peers.
 
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Instant;
 
 use microbeat::kafka::KafkaSource;
@@ -8,37 +11,56 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-
-use crate::digest::Total;
-use crate::files::word_counts;
-use crate::{SECOND, conf};
 use xtask_bench::cpu_secs;
 
+use crate::digest::Total;
+use crate::jobs::{SECOND, conf, word_counts};
+
 const TOPIC: &str = "corpus";
+const PARTITIONS: i32 = 2;
+/// The producer's queue holds 100,000 messages.
+const FLUSH_EVERY: i32 = 90_000;
+
+/// A reading of the wall clock and of the process's processor time.
+struct Moment {
+    at: Instant,
+    cpu_secs: f64,
+}
+
+impl Moment {
+    fn now() -> Self {
+        Self { at: Instant::now(), cpu_secs: cpu_secs() }
+    }
+
+    fn figures_since(&self, earlier: &Self) -> String {
+        let secs = (self.at - earlier.at).as_secs_f64();
+        format!("secs={secs:.4} cpu_secs={:.3}", self.cpu_secs - earlier.cpu_secs)
+    }
+}
 
 fn config(brokers: &str) -> ClientConfig {
     ClientConfig::new().set("bootstrap.servers", brokers).clone()
 }
 
 pub(crate) fn fill(brokers: &str, corpus: &str) -> Result<String, BoxError> {
-    let (admin, topic) = (
-        config(brokers).create::<AdminClient<_>>()?,
-        NewTopic::new(TOPIC, 2, TopicReplication::Fixed(1)),
-    );
+    let admin: AdminClient<_> = config(brokers).create()?;
+    let topic = NewTopic::new(TOPIC, PARTITIONS, TopicReplication::Fixed(1));
     tokio::runtime::Builder::new_current_thread()
         .build()?
         .block_on(admin.create_topics([&topic], &AdminOptions::new()))?;
+
     let producer: BaseProducer = config(brokers).set("enable.idempotence", "true").create()?;
-    for (n, line) in (0..).zip(std::fs::read_to_string(corpus)?.lines()) {
-        producer
-            .send(BaseRecord::<(), _>::to(TOPIC).partition(n % 2).payload(line))
-            .map_err(|(error, _)| error)?;
-        (n % 90_000 == 0).then(|| producer.flush(60 * SECOND)).transpose()?;
+    for (number, line) in (0..).zip(std::fs::read_to_string(corpus)?.lines()) {
+        let record = BaseRecord::<(), _>::to(TOPIC).partition(number % PARTITIONS).payload(line);
+        producer.send(record).map_err(|(error, _)| error)?;
+        if number % FLUSH_EVERY == 0 {
+            producer.flush(60 * SECOND)?;
+        }
     }
-    Ok(producer.flush(60 * SECOND).map(|()| String::new())?)
+    producer.flush(60 * SECOND)?;
+    Ok(String::new())
 }
 
-/// Both measure from the first record to the last, so that connecting is left out, as for the peers.
 pub(crate) fn bare(brokers: &str, records: usize) -> Result<String, BoxError> {
     let consumer: BaseConsumer = config(brokers)
         .set("group.id", "bare")
@@ -47,45 +69,42 @@ pub(crate) fn bare(brokers: &str, records: usize) -> Result<String, BoxError> {
         .set("enable.auto.offset.store", "false")
         .create()?;
     let mut partitions = TopicPartitionList::new();
-    (0..2).try_for_each(|partition| {
-        partitions.add_partition_offset(TOPIC, partition, Offset::Beginning)
-    })?;
+    for partition in 0..PARTITIONS {
+        partitions.add_partition_offset(TOPIC, partition, Offset::Beginning)?;
+    }
     consumer.assign(&partitions)?;
+
     let mut messages = consumer.iter().take(records).peekable();
     messages.peek();
-    let (began, cpu) = (Instant::now(), cpu_secs());
-    let bytes = messages
-        .map(|message| message.map(|message| message.payload_len()))
-        .sum::<Result<usize, _>>()?;
-    Ok(format!(
-        "secs={:.4} cpu_secs={:.3} bytes={bytes}",
-        began.elapsed().as_secs_f64(),
-        cpu_secs() - cpu
-    ))
+    let began = Moment::now();
+    let mut bytes = 0;
+    for message in messages {
+        bytes += message?.payload_len();
+    }
+    Ok(format!("{} bytes={bytes}", Moment::now().figures_since(&began)))
 }
 
 pub(crate) fn count(brokers: &str) -> Result<String, BoxError> {
-    let (ssc, first) = (
-        StreamingContext::new(conf().drain(true), SECOND)?,
-        std::sync::Arc::new(std::sync::OnceLock::new()),
-    );
-    let (began, (send, ends)) = (first.clone(), std::sync::mpsc::channel());
-    let lines = ssc
-        .input(KafkaSource::new(brokers, format!("count-{}", std::process::id()), [TOPIC]).text());
-    let total = Total::of(&word_counts(
-        &lines.inspect(move |_| _ = began.get_or_init(|| (Instant::now(), cpu_secs()))),
-    ));
-    ssc.add_streaming_listener(move |event: &Event| {
-        _ = matches!(event, Event::BatchCompleted(_))
-            .then(|| send.send((Instant::now(), cpu_secs())))
+    let ssc = StreamingContext::new(conf().drain(true), SECOND)?;
+    let group = format!("count-{}", std::process::id());
+    let first_record = Arc::new(OnceLock::new());
+    let lines = ssc.input(KafkaSource::new(brokers, group, [TOPIC]).text()).inspect({
+        let first_record = first_record.clone();
+        move |_| {
+            first_record.get_or_init(Moment::now);
+        }
     });
-    ssc.start().and_then(|()| ssc.await_termination())?;
-    let ((began, cpu_before), (ended, cpu)) =
-        first.get().zip(ends.iter().last()).ok_or("no record came")?;
-    Ok(format!(
-        "secs={:.4} cpu_secs={:.3} sum={}",
-        (ended - *began).as_secs_f64(),
-        cpu - cpu_before,
-        total.get().sum
-    ))
+    let total = Total::of(&word_counts(&lines));
+    let (sender, batch_ends) = mpsc::channel();
+    ssc.on_event(move |event| {
+        if let Event::BatchCompleted(_) = event {
+            let _ = sender.send(Moment::now());
+        }
+    });
+
+    ssc.start()?;
+    ssc.await_termination()?;
+    let began = first_record.get().ok_or("no record came")?;
+    let ended = batch_ends.iter().last().ok_or("no batch completed")?;
+    Ok(format!("{} sum={}", ended.figures_since(began), total.get().sum))
 }

@@ -2,6 +2,7 @@
 
 mod digest;
 mod files;
+mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod nexmark;
@@ -11,13 +12,6 @@ mod state;
 use std::path::Path;
 
 use microbeat::prelude::*;
-
-const SECOND: Duration = Duration::from_secs(1);
-
-/// Two workers, or one in each process of a cluster.
-fn conf() -> StreamingConf {
-    StreamingConf::new().workers(if std::env::var_os("MICROBEAT_PEERS").is_some() { 1 } else { 2 })
-}
 
 fn main() -> Result<(), BoxError> {
     let args: Vec<String> = std::env::args().skip(1).collect();

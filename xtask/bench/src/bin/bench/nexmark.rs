@@ -1,19 +1,29 @@
 //! Nexmark's queries 5, 8 and 11. Each line is an event: its kind, its time and two ids.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use ::nexmark::config::NexmarkConfig;
 use ::nexmark::event::Event as Generated;
 use microbeat::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use crate::SECOND;
+use crate::jobs::SECOND;
 
 /// Keeps the digest's sums within what the JVM's signed integers hold.
 const MODULUS: u64 = 1_000_003;
 
+/// The places of a bid's ids.
+const AUCTION: usize = 0;
+const BIDDER: usize = 1;
+
+/// The flags of what a person did in a window.
+const JOINED: u8 = 1;
+const OPENED_AUCTION: u8 = 2;
+
 #[derive(Clone, Copy, Debug)]
-struct Happening {
+struct AuctionEvent {
     kind: u8,
     millis: u64,
     /// A person, an auction and its seller, or a bid's auction and bidder.
@@ -27,27 +37,28 @@ pub(crate) fn generate(dir: &Path, events: usize) -> Result<String, BoxError> {
         ..NexmarkConfig::default()
     });
     for batch in 0..16 {
-        let part = |n: usize| {
-            std::fs::File::create(dir.join(format!("p{:03}", 2 * batch + n)))
-                .map(std::io::BufWriter::new)
+        let part = |index: usize| {
+            File::create(dir.join(format!("p{:03}", 2 * batch + index))).map(BufWriter::new)
         };
         let mut parts = [part(0)?, part(1)?];
-        for (n, event) in generator.by_ref().take(events / 16).enumerate() {
-            let (kind, a, b) = match &event {
+        for (index, event) in generator.by_ref().take(events / 16).enumerate() {
+            let (kind, first_id, second_id) = match &event {
                 Generated::Person(person) => ('P', person.id, 0),
                 Generated::Auction(auction) => ('A', auction.id, auction.seller),
                 Generated::Bid(bid) => ('B', bid.auction, bid.bidder),
             };
-            writeln!(parts[n % 2], "{kind},{},{a},{b}", event.timestamp())?;
+            writeln!(parts[index % 2], "{kind},{},{first_id},{second_id}", event.timestamp())?;
         }
-        parts.iter_mut().try_for_each(Write::flush)?;
+        for part in &mut parts {
+            part.flush()?;
+        }
     }
     Ok(String::new())
 }
 
 /// As in Flink's program, every time is read, and only the ids of the kinds that the query uses.
 #[inline]
-fn parse(line: &str, uses_bids: bool) -> Result<Option<Happening>, BoxError> {
+fn parse(line: &str, uses_bids: bool) -> Result<Option<AuctionEvent>, BoxError> {
     let [kind, b',', rest @ ..] = line.as_bytes() else { return Err("no event".into()) };
     let mut bytes = rest.iter();
     let mut number = || {
@@ -56,7 +67,7 @@ fn parse(line: &str, uses_bids: bool) -> Result<Option<Happening>, BoxError> {
     };
     let millis = number();
     let ids = if (*kind == b'B') == uses_bids { [number(), number()] } else { [0; 2] };
-    Ok(Some(Happening { kind: *kind, millis, ids }))
+    Ok(Some(AuctionEvent { kind: *kind, millis, ids }))
 }
 
 /// Each result is summed up in one number for the digest.
@@ -75,32 +86,26 @@ pub(crate) fn query(
     };
     let results = match number {
         // The auctions with the most bids in each sliding window.
-        "5" => bids_by(0)
+        "5" => bids_by(AUCTION)
             .count_by_key(EventWindows::sliding(10 * SECOND, 2 * SECOND))
             .map(|(window, auction, bids)| (window.end, (bids, auction)))
-            .combine_by_key(
-                |(bids, auction)| (bids, vec![auction]),
-                |most, (bids, auction)| {
-                    if bids < most.0 { most } else { hotter(most, (bids, vec![auction])) }
-                },
-                hotter,
-            )
-            .flat_map(|(end, (bids, auctions))| {
+            .combine_by_key(Hottest::new, Hottest::add, Hottest::merge)
+            .flat_map(|(end, Hottest { bids, auctions })| {
                 auctions.into_iter().map(move |auction| end.as_millis() as u64 + auction + bids)
             }),
         // The people who joined and opened an auction in the same window.
         "8" => events
             .filter_map(|event| match event.kind {
-                b'P' => Some((event.ids[0], 1_u8)),
-                b'A' => Some((event.ids[1], 2)),
+                b'P' => Some((event.ids[0], JOINED)),
+                b'A' => Some((event.ids[1], OPENED_AUCTION)),
                 _ => None,
             })
             .reduce_by_key(EventWindows::tumbling(10 * SECOND), |a, b| a | b)
             .filter_map(|(window, person, seen)| {
-                (seen == 3).then_some(window.end.as_millis() as u64 + person)
+                (seen == JOINED | OPENED_AUCTION).then_some(window.end.as_millis() as u64 + person)
             }),
         // The bids in each bidder's sessions.
-        "11" => bids_by(1).count_by_key(EventWindows::sessions(10 * SECOND)).map(
+        "11" => bids_by(BIDDER).count_by_key(EventWindows::sessions(10 * SECOND)).map(
             |(session, bidder, bids)| {
                 (session.start.as_millis() + session.end.as_millis()) as u64 + bidder + bids
             },
@@ -110,9 +115,27 @@ pub(crate) fn query(
     Ok(results.map(|result| ((), result % MODULUS)))
 }
 
-fn hotter(mut a: (u64, Vec<u64>), b: (u64, Vec<u64>)) -> (u64, Vec<u64>) {
-    if a.0 == b.0 {
-        a.1.extend(&b.1);
+/// The auctions that share the highest number of bids.
+#[derive(Clone, Serialize, Deserialize)]
+struct Hottest {
+    bids: u64,
+    auctions: Vec<u64>,
+}
+
+impl Hottest {
+    fn new((bids, auction): (u64, u64)) -> Self {
+        Self { bids, auctions: vec![auction] }
     }
-    if a.0 >= b.0 { a } else { b }
+
+    fn add(self, (bids, auction): (u64, u64)) -> Self {
+        // Most auctions lose, and those need no allocation.
+        if bids < self.bids { self } else { self.merge(Self::new((bids, auction))) }
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        if self.bids == other.bids {
+            self.auctions.extend(&other.auctions);
+        }
+        if self.bids >= other.bids { self } else { other }
+    }
 }

@@ -4,85 +4,153 @@
 use std::process::Command;
 
 use microbeat::prelude::*;
-
-use crate::rig::{Input, Row, median};
-use crate::{MILLION, io, pairs, rows, text, verdict, with_files};
 use xtask_bench::peak_mb;
+
+use crate::inputs::{MILLION, pairs, user};
+use crate::io::{self, Corpus};
+use crate::rig::{Input, Row, Way, median, verdict};
+use crate::rows;
 
 /// The first argument of such a process.
 pub(crate) const ALONE: &str = "--alone";
+const SMALL: usize = MILLION;
+const LARGE: usize = 10 * MILLION;
 /// A virtual machine is slow to give out memory that was not in use just before. So a run is repeated
 /// at once, or whichever way came second would gain from the first.
 const REPEATS: usize = 3;
-/// A row that seems to grow too fast after the first round gets the rest, and all runs count.
-const ROUNDS: [usize; 2] = [1, 4];
+/// A row that seems to grow too fast after one round gets this many more, and all runs count.
+const EXTRA_ROUNDS: usize = 4;
 /// Two growths that differ by less than this cannot be told apart on a noisy machine.
 const NOISE: f64 = 1.25;
 
-/// One figure of each run, by way and by size.
-#[derive(Default)]
-struct Figure([[Vec<f64>; 2]; 2]);
+/// What one process measured.
+struct Sample {
+    way: Way,
+    records: usize,
+    nanos_per_record: f64,
+    megabytes: f64,
+}
 
-impl Figure {
-    fn medians(&self) -> [[f64; 2]; 2] {
-        self.0.clone().map(|way| way.map(median))
+/// The medians of one figure at both sizes.
+struct Growth {
+    small: f64,
+    large: f64,
+}
+
+impl Growth {
+    fn of(samples: &[Sample], way: Way, figure: fn(&Sample) -> f64) -> Self {
+        let median_at = |records| {
+            let alike =
+                samples.iter().filter(|sample| sample.way == way && sample.records == records);
+            median(alike.map(figure).collect())
+        };
+        Self { small: median_at(SMALL), large: median_at(LARGE) }
+    }
+
+    fn factor(&self) -> f64 {
+        self.large / self.small
+    }
+}
+
+struct Comparison {
+    unit: &'static str,
+    pipeline: Growth,
+    plain_loop: Growth,
+}
+
+impl Comparison {
+    fn of_time_and_memory(samples: &[Sample]) -> [Self; 2] {
+        let compare = |unit, figure: fn(&Sample) -> f64| Self {
+            unit,
+            pipeline: Growth::of(samples, Way::Pipeline, figure),
+            plain_loop: Growth::of(samples, Way::PlainLoop, figure),
+        };
+        [
+            compare("ns a record", |sample| sample.nanos_per_record),
+            compare("MB", |sample| sample.megabytes),
+        ]
     }
 
     /// The pipeline's growth as a multiple of the loop's.
     fn excess(&self) -> f64 {
-        let [ours, theirs] = self.medians().map(|[small, large]| large / small);
-        ours / theirs
+        self.pipeline.factor() / self.plain_loop.factor()
+    }
+
+    fn is_within_noise(&self) -> bool {
+        self.excess() <= NOISE
+    }
+
+    fn print(&self, name: &str) {
+        let Self { unit, pipeline, plain_loop } = self;
+        println!(
+            "| `{name}` at one and ten times the size, {unit} | {:.1}, {:.1} | A plain loop | {:.1}, {:.1} | {:.2}× its growth | ≤ {NOISE} | {} |",
+            pipeline.small,
+            pipeline.large,
+            plain_loop.small,
+            plain_loop.large,
+            self.excess(),
+            verdict(self.is_within_noise())
+        );
     }
 }
 
-fn with_row<R>(row: usize, records: usize, then: impl FnOnce(Option<&Row<'_>>) -> R) -> R {
-    let keys = Vec::from_iter((0..10_000).map(text));
+/// Calls `action` on the row of that number, if there is one, with batches of `records`.
+fn with_row<R>(row: usize, records: usize, action: impl FnOnce(&Row<'_>) -> R) -> Option<R> {
+    let keys: Vec<_> = (0..10_000).map(user).collect();
     let input = Input { batches: 4, ..pairs(records, keys.len(), |n| keys[n as usize].clone()) };
     let operators = rows::all(&input);
+    if let Some(row) = operators.get(row) {
+        return Some(action(row));
+    }
     // Files take seconds to write, so only the rows that need them wait for that.
-    let Some(row) = row.checked_sub(operators.len()) else { return then(operators.get(row)) };
-    let (input, files) = with_files(input.clone());
-    let mut connectors = io::sources(&input, &files).into_iter().chain(io::sinks(&input, &files));
-    then(connectors.nth(row).as_ref())
+    let corpus = Corpus::of(input.clone());
+    let mut connectors = io::sources(&corpus);
+    connectors.extend(io::sinks(&corpus));
+    connectors.get(row - operators.len()).map(action)
 }
 
 /// Prints the time a record, and the most memory that the run added, the batch itself included.
 pub(crate) fn run_alone(row: usize, way: usize, records: usize) -> Result<(), BoxError> {
+    let way = *Way::BOTH.get(way).ok_or("no such way")?;
     let before = peak_mb();
-    let (nanoseconds, _) =
-        with_row(row, records, |row| Some(row?.run(way))).ok_or("no such row")?;
-    println!("{nanoseconds} {}", peak_mb() - before);
+    let timing = with_row(row, records, |row| row.run(way)).ok_or("no such row")?;
+    println!("{} {}", timing.nanos_per_record, peak_mb() - before);
     Ok(())
 }
 
-fn measure(row: usize, way: usize, records: usize) -> Result<[f64; 2], BoxError> {
-    let args = [row, way, records].map(|number| number.to_string());
+fn measure(row: usize, way: Way, records: usize) -> Result<Sample, BoxError> {
+    let args = [row, way as usize, records].map(|number| number.to_string());
     let output = Command::new(std::env::current_exe()?).arg(ALONE).args(args).output()?;
     let (time, memory) = str::from_utf8(&output.stdout)?.split_once(' ').ok_or("a run failed")?;
-    Ok([time.parse()?, memory.trim().parse()?])
+    Ok(Sample { way, records, nanos_per_record: time.parse()?, megabytes: memory.trim().parse()? })
 }
 
-pub(crate) fn report(wanted: &str) -> Result<(), BoxError> {
-    let names = (0..).map_while(|row| with_row(row, 1, |row| Some(row?.name)));
-    for (row, name) in names.enumerate().filter(|(_, name)| name.contains(wanted)) {
-        let mut figures = [Figure::default(), Figure::default()];
-        for rounds in ROUNDS {
-            let round = [(0, 0), (1, 0), (0, 1), (1, 1)].map(|run| [run; REPEATS]).concat();
-            for (way, size) in round.repeat(rounds) {
-                let run = measure(row, way, [MILLION, 10 * MILLION][size])?;
-                figures.iter_mut().zip(run).for_each(|(all, new)| all.0[way][size].push(new));
-            }
-            if figures.iter().all(|figure| figure.excess() <= NOISE) {
-                break;
+fn measure_round(row: usize, samples: &mut Vec<Sample>) -> Result<(), BoxError> {
+    for records in [SMALL, LARGE] {
+        for way in Way::BOTH {
+            for _ in 0..REPEATS {
+                samples.push(measure(row, way, records)?);
             }
         }
-        for (unit, figure) in ["ns a record", "MB"].into_iter().zip(figures) {
-            let [[ours, ours_large], [theirs, theirs_large]] = figure.medians();
-            let excess = figure.excess();
-            println!(
-                "| `{name}` at one and ten times the size, {unit} | {ours:.1}, {ours_large:.1} | A plain loop | {theirs:.1}, {theirs_large:.1} | {excess:.2}× its growth | ≤ {NOISE} | {} |",
-                verdict(excess <= NOISE)
-            );
+    }
+    Ok(())
+}
+
+pub(crate) fn report(row_filter: &str) -> Result<(), BoxError> {
+    let names = (0..).map_while(|row| with_row(row, 1, |row| row.name));
+    for (row, name) in names.enumerate() {
+        if !name.contains(row_filter) {
+            continue;
+        }
+        let mut samples = Vec::new();
+        measure_round(row, &mut samples)?;
+        if !Comparison::of_time_and_memory(&samples).iter().all(Comparison::is_within_noise) {
+            for _ in 0..EXTRA_ROUNDS {
+                measure_round(row, &mut samples)?;
+            }
+        }
+        for comparison in Comparison::of_time_and_memory(&samples) {
+            comparison.print(name);
         }
     }
     Ok(())

@@ -5,14 +5,16 @@ use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 
+use microbeat::Output;
 use microbeat::prelude::*;
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::rig::{Input, Row, consume, count_job};
 
 fn each_line(from: impl Read, mut take: impl FnMut(&str) -> u64) -> u64 {
-    let (mut from, mut line, mut count) =
-        (BufReader::with_capacity(1 << 17, from), String::new(), 0);
+    let mut from = BufReader::with_capacity(1 << 17, from);
+    let mut line = String::new();
+    let mut count = 0;
     while from.read_line(&mut line).unwrap() > 0 {
         count += take(line.trim_end_matches('\n'));
         line.clear();
@@ -22,11 +24,8 @@ fn each_line(from: impl Read, mut take: impl FnMut(&str) -> u64) -> u64 {
 
 /// Runs a job that drains its source.
 fn drain(build: impl FnOnce(&StreamingContext) -> DStream<u64>) -> u64 {
-    let ssc = StreamingContext::new(
-        StreamingConf::new().workers(1).drain(true),
-        Duration::from_secs(3600),
-    )
-    .unwrap();
+    let conf = StreamingConf::new().workers(1).drain(true);
+    let ssc = StreamingContext::new(conf, Duration::from_secs(3600)).unwrap();
     let counts = build(&ssc).to_channel(1000);
     ssc.start().unwrap();
     counts.flat_map(|(_, counts)| counts).sum()
@@ -43,26 +42,29 @@ fn served(file: &Path, read: impl FnOnce(u16) -> u64) -> u64 {
 
 type Pair = (Text, u64);
 
-/// The records of an input as two files.
+/// An input, and its records as two files.
 pub(crate) struct Corpus {
+    input: Input<Pair>,
     dir: TempDir,
     text: PathBuf,
     json: PathBuf,
-    lines: usize,
 }
 
 impl Corpus {
-    pub(crate) fn of(input: &Input<Pair>) -> std::io::Result<Self> {
-        let dir = tempfile::tempdir()?;
+    pub(crate) fn of(input: Input<Pair>) -> Self {
+        let dir = tempfile::tempdir().unwrap();
         let write = |name: &str, line: fn(&Pair) -> String| {
             let path = dir.path().join(name);
-            let mut file = BufWriter::new(File::create(&path)?);
-            input.records.iter().try_for_each(|pair| writeln!(file, "{}", line(pair)))?;
-            file.flush().map(|()| path)
+            let mut file = BufWriter::new(File::create(&path).unwrap());
+            for pair in input.records.iter() {
+                writeln!(file, "{}", line(pair)).unwrap();
+            }
+            file.flush().unwrap();
+            path
         };
-        let text = write("text", |(key, value)| format!("{key} {value},{key} {key}"))?;
-        let json = write("json", |pair| serde_json::json!(pair).to_string())?;
-        Ok(Self { dir, text, json, lines: input.records.len() })
+        let text = write("text", |(key, value)| format!("{key} {value},{key} {key}"));
+        let json = write("json", |pair| serde_json::json!(pair).to_string());
+        Self { input, dir, text, json }
     }
 }
 
@@ -74,15 +76,16 @@ fn owned(line: &str) -> u64 {
     consume([line.to_owned()])
 }
 
-pub(crate) fn sources<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row<'a>> {
-    let Corpus { text, json, lines, .. } = corpus;
+pub(crate) fn sources(corpus: &Corpus) -> Vec<Row<'_>> {
+    let Corpus { input, text, json, .. } = corpus;
+    let lines = input.records.len();
     let from_text =
-        |name, pipeline: fn(DStream<Text>) -> DStream<u64>, by_hand: fn(&str) -> u64| {
+        |name, pipeline: fn(DStream<Text>) -> DStream<u64>, plain_loop: fn(&str) -> u64| {
             Row::new(
                 name,
-                *lines,
+                lines,
                 move || count_job(1, 1, |job| pipeline(job.text_file_stream(text))),
-                move || each_line(open(text), by_hand),
+                move || each_line(open(text), plain_loop),
             )
         };
     let send_all = |send: &dyn Fn(Pair)| input.records.iter().cloned().for_each(send);
@@ -100,7 +103,7 @@ pub(crate) fn sources<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row
         ),
         Row::new(
             "Format::json",
-            *lines,
+            lines,
             move || {
                 count_job(1, 1, |job| job.input(Files::new(json, Format::<Pair>::json())).count())
             },
@@ -108,7 +111,7 @@ pub(crate) fn sources<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row
         ),
         Row::new(
             "socket_text_stream",
-            *lines,
+            lines,
             || served(text, |port| drain(|ssc| ssc.socket_text_stream("127.0.0.1", port).count())),
             || {
                 served(text, |port| {
@@ -118,7 +121,7 @@ pub(crate) fn sources<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row
         ),
         Row::new(
             "channel_stream",
-            *lines,
+            lines,
             move || {
                 std::thread::scope(|scope| {
                     drain(|ssc| {
@@ -139,16 +142,17 @@ pub(crate) fn sources<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row
     ]
 }
 
-pub(crate) fn sinks<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row<'a>> {
+pub(crate) fn sinks(corpus: &Corpus) -> Vec<Row<'_>> {
+    let input = &corpus.input;
     let saved = |write: fn(&mut BufWriter<File>, &Pair)| {
-        // A new file for each batch, since an output keeps them all.
+        // An output keeps every batch, so the loop too writes a new file for each.
         move |(): &mut (), batch: &[Pair]| {
             let (file, _) = NamedTempFile::new_in(&corpus.dir).unwrap().keep().unwrap();
             let mut file = BufWriter::with_capacity(1 << 17, file);
             consume(batch.iter().cloned().map(|pair| write(&mut file, &pair)))
         }
     };
-    let with = |add_output: fn(&DStream<Pair>, &Path)| {
+    let with_output = |add_output: fn(&DStream<Pair>, &Path) -> Output| {
         let prefix = corpus.dir.path().join("out/batch");
         move |pairs| {
             add_output(&pairs, &prefix);
@@ -159,26 +163,25 @@ pub(crate) fn sinks<'a>(input: &'a Input<Pair>, corpus: &'a Corpus) -> Vec<Row<'
     vec![
         input.row(
             "save_as_text_files",
-            with(|pairs, prefix| drop(pairs.save_as_text_files(prefix))),
+            with_output(|pairs, prefix| pairs.save_as_text_files(prefix)),
             saved(|file, (key, value)| writeln!(file, "{key}\t{value}").unwrap()),
         ),
         input.row(
             "save_as_json_lines",
-            with(|pairs, prefix| drop(pairs.save_as_json_lines(prefix))),
+            with_output(|pairs, prefix| pairs.save_as_json_lines(prefix)),
             saved(|file, pair| {
-                serde_json::to_writer(&mut *file, pair)
-                    .map(|()| file.write_all(b"\n").unwrap())
-                    .unwrap()
+                serde_json::to_writer(&mut *file, pair).unwrap();
+                file.write_all(b"\n").unwrap();
             }),
         ),
         input.row(
             "foreach_batch",
-            with(|pairs, _| drop(pairs.foreach_batch(|_, _| Ok(())))),
+            with_output(|pairs, _| pairs.foreach_batch(|_, _| Ok(()))),
             gathered,
         ),
         input.row(
             "foreach_partition",
-            with(|pairs, _| drop(pairs.foreach_partition(|_, _| Ok(())))),
+            with_output(|pairs, _| pairs.foreach_partition(|_, _| Ok(()))),
             gathered,
         ),
     ]

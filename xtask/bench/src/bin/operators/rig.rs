@@ -10,7 +10,7 @@ use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 use microbeat::{Backlog, Data, Demand, Emitter, Recovery, Source, SplitReader, Supply};
 
-const SPLIT: usize = 8192;
+const SPLIT_RECORDS: usize = 8192;
 const RUNS: usize = 5;
 
 /// `batches` batches of the same records.
@@ -45,11 +45,12 @@ impl<T: Data + Sync> Source for Repeat<T> {
         }
     }
 
-    /// Only at a tick, so that no batch is read that is not also closed.
+    /// Offers splits only at a tick, so that no batch is read that is not also closed.
     fn plan(&mut self, demand: &mut Demand<'_, Range<usize>>) -> Result<Supply, BoxError> {
         if demand.is_thorough() && self.next < self.records.len() {
-            let end = self.records.len().min(self.next + SPLIT);
-            demand.offer(std::mem::replace(&mut self.next, end)..end);
+            let end = self.records.len().min(self.next + SPLIT_RECORDS);
+            demand.offer(self.next..end);
+            self.next = end;
         }
         Ok(Supply::Open)
     }
@@ -71,39 +72,78 @@ pub(crate) fn consume<T>(records: impl IntoIterator<Item = T>) -> u64 {
 /// Does the work once, and returns how many records came of it.
 type Work<'a> = Box<dyn Fn() -> u64 + 'a>;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Way {
+    Pipeline,
+    PlainLoop,
+}
+
+impl Way {
+    pub(crate) const BOTH: [Self; 2] = [Self::Pipeline, Self::PlainLoop];
+}
+
 /// The same work in two ways.
 pub(crate) struct Row<'a> {
     pub(crate) name: &'static str,
-    /// How many records go in.
-    pub(crate) records: usize,
-    /// The pipeline, then the loop.
-    pub(crate) ways: [Work<'a>; 2],
+    records_in: usize,
+    pipeline: Work<'a>,
+    plain_loop: Work<'a>,
+}
+
+/// One run of one way.
+pub(crate) struct Timing {
+    pub(crate) nanos_per_record: f64,
+    records_out: u64,
+}
+
+/// The nanoseconds that each way takes for a record.
+pub(crate) struct Times {
+    pub(crate) pipeline: f64,
+    pub(crate) plain_loop: f64,
 }
 
 impl<'a> Row<'a> {
     pub(crate) fn new(
         name: &'static str,
-        records: usize,
-        ours: impl Fn() -> u64 + 'a,
-        by_hand: impl Fn() -> u64 + 'a,
+        records_in: usize,
+        pipeline: impl Fn() -> u64 + 'a,
+        plain_loop: impl Fn() -> u64 + 'a,
     ) -> Self {
-        Self { name, records, ways: [Box::new(ours), Box::new(by_hand)] }
+        Self { name, records_in, pipeline: Box::new(pipeline), plain_loop: Box::new(plain_loop) }
     }
 
-    /// One run of one way: nanoseconds a record, and what it counted.
-    pub(crate) fn run(&self, way: usize) -> (f64, u64) {
+    pub(crate) fn run(&self, way: Way) -> Timing {
+        let work = match way {
+            Way::Pipeline => &self.pipeline,
+            Way::PlainLoop => &self.plain_loop,
+        };
         let began = Instant::now();
-        let count = self.ways[way]();
-        (began.elapsed().as_secs_f64() * 1e9 / self.records as f64, count)
+        let records_out = work();
+        let nanos_per_record = began.elapsed().as_secs_f64() * 1e9 / self.records_in as f64;
+        Timing { nanos_per_record, records_out }
     }
 
-    /// The median time of each way. They take turns, so that a noisy spell strikes both.
-    pub(crate) fn race(&self) -> [f64; 2] {
-        let runs = [(); RUNS].map(|()| [self.run(0), self.run(1)]);
-        let [(_, ours), (_, by_hand)] = runs[0];
-        assert_eq!(ours, by_hand, "{} gives another number of records than its loop", self.name);
-        [0, 1].map(|way| median(runs.map(|run| run[way].0).into()))
+    /// The ways take turns, so that a noisy spell strikes both.
+    pub(crate) fn median_times(&self) -> Times {
+        let mut pipeline_nanos = Vec::new();
+        let mut plain_loop_nanos = Vec::new();
+        for _ in 0..RUNS {
+            let pipeline = self.run(Way::Pipeline);
+            let plain_loop = self.run(Way::PlainLoop);
+            assert_eq!(
+                pipeline.records_out, plain_loop.records_out,
+                "{} gives another number of records than its loop",
+                self.name
+            );
+            pipeline_nanos.push(pipeline.nanos_per_record);
+            plain_loop_nanos.push(plain_loop.nanos_per_record);
+        }
+        Times { pipeline: median(pipeline_nanos), plain_loop: median(plain_loop_nanos) }
     }
+}
+
+pub(crate) fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
 }
 
 pub(crate) fn median(mut values: Vec<f64>) -> f64 {
@@ -117,28 +157,26 @@ pub(crate) fn count_job(
     ticks: usize,
     build: impl FnOnce(&TestJob) -> DStream<u64>,
 ) -> u64 {
-    let job = TestJob::new(
-        StreamingConf::new().workers(workers).memory_budget(usize::MAX),
-        Duration::from_secs(1),
-    )
-    .unwrap();
+    let conf = StreamingConf::new().workers(workers).memory_budget(usize::MAX);
+    let job = TestJob::new(conf, Duration::from_secs(1)).unwrap();
     let total = Arc::new(AtomicU64::new(0));
     let shared = total.clone();
     build(&job).foreach_batch(move |_, counts| {
         shared.fetch_add(counts.iter().sum(), Relaxed);
         Ok(())
     });
-    job.advance(ticks).and_then(|()| job.stop_now()).unwrap();
+    job.advance(ticks).unwrap();
+    job.stop_now().unwrap();
     total.load(Relaxed)
 }
 
 impl<T: Data + Sync> Input<T> {
-    /// `by_hand` runs on one thread, once for each batch, with a state that lasts for one run.
+    /// `plain_loop` runs on one thread, once for each batch, with a state that lasts for one run.
     pub(crate) fn row<'a, S: Default>(
         &'a self,
         name: &'static str,
         pipeline: impl Fn(DStream<T>) -> DStream<u64> + 'a,
-        by_hand: impl Fn(&mut S, &[T]) -> u64 + 'a,
+        plain_loop: impl Fn(&mut S, &[T]) -> u64 + 'a,
     ) -> Row<'a> {
         let source = || Repeat { records: self.records.clone(), next: 0 };
         Row::new(
@@ -147,7 +185,7 @@ impl<T: Data + Sync> Input<T> {
             move || count_job(self.workers, self.batches, |job| pipeline(job.input(source()))),
             move || {
                 let mut state = S::default();
-                (0..self.batches).map(|_| by_hand(&mut state, black_box(&self.records))).sum()
+                (0..self.batches).map(|_| plain_loop(&mut state, black_box(&self.records))).sum()
             },
         )
     }

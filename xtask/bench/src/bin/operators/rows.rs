@@ -18,23 +18,25 @@ impl<K: Key + Ord + Sync + std::fmt::Debug> BenchKey for K {}
 type Pairs<K> = Input<(K, u64)>;
 
 /// A map that keeps its room from batch to batch.
-struct Kept<K, V>(HashMap<K, V>);
+struct ReusedMap<K, V>(HashMap<K, V>);
 
-impl<K, V> Default for Kept<K, V> {
+impl<K, V> Default for ReusedMap<K, V> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
 fn sum_into<K: BenchKey>(sums: &mut HashMap<K, u64>, pairs: impl Iterator<Item = (K, u64)>) {
-    pairs.for_each(|(key, value)| *sums.entry(key).or_default() += value);
+    for (key, value) in pairs {
+        *sums.entry(key).or_default() += value;
+    }
 }
 
 pub(crate) fn reduce<K: BenchKey>(input: &Pairs<K>) -> Row<'_> {
     input.row(
         "reduce_by_key",
         |pairs| pairs.reduce_by_key(|a, b| a + b).count(),
-        |Kept(sums), batch| {
+        |ReusedMap(sums), batch| {
             sum_into(sums, batch.iter().cloned());
             consume(sums.drain())
         },
@@ -52,18 +54,17 @@ pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
         input.row(
             "group_by_key",
             |pairs| pairs.group_by_key().count(),
-            |Kept::<K, Vec<u64>>(groups), batch| {
-                batch
-                    .iter()
-                    .cloned()
-                    .for_each(|(key, value)| groups.entry(key).or_default().push(value));
+            |ReusedMap::<K, Vec<u64>>(groups), batch| {
+                for (key, value) in batch.iter().cloned() {
+                    groups.entry(key).or_default().push(value);
+                }
                 consume(groups.drain())
             },
         ),
         input.row(
             "join",
             |pairs| pairs.join(&pairs.reduce_by_key(|a, b| a + b)).count(),
-            |Kept(sums), batch| {
+            |ReusedMap(sums), batch| {
                 sums.clear();
                 sum_into(sums, batch.iter().cloned());
                 consume(
@@ -77,12 +78,12 @@ pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
         input.row(
             "map_with_state",
             move |pairs| pairs.map_with_state(total).count(),
-            |Kept::<K, u64>(totals), batch| {
+            |ReusedMap::<K, u64>(totals), batch| {
                 consume(batch.iter().cloned().map(|(key, value)| {
-                    (
-                        key.clone(),
-                        *totals.entry(key).and_modify(|total| *total += value).or_insert(value),
-                    )
+                    let emitted_key = key.clone();
+                    let total =
+                        totals.entry(key).and_modify(|total| *total += value).or_insert(value);
+                    (emitted_key, *total)
                 }))
             },
         ),
@@ -91,7 +92,7 @@ pub(crate) fn keyed<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
             |pairs| {
                 pairs.reduce_by_key_and_window(|a, b| a + b, SECOND * WINDOW as u32, SECOND).count()
             },
-            |(Kept(totals), panes): &mut (_, VecDeque<HashMap<K, u64>>), batch| {
+            |(ReusedMap(totals), panes): &mut (_, VecDeque<HashMap<K, u64>>), batch| {
                 let mut pane = HashMap::default();
                 sum_into(&mut pane, batch.iter().cloned());
                 sum_into(totals, pane.iter().map(|(key, sum)| (key.clone(), *sum)));
@@ -110,14 +111,15 @@ pub(crate) fn all<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
 }
 
 fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
-    let (twice, is_kept) =
-        (|(key, value): (K, u64)| (key, value * 2), |pair: &(K, u64)| !pair.1.is_multiple_of(3));
+    let twice = |(key, value): (K, u64)| (key, value * 2);
+    let is_kept = |(_, value): &(K, u64)| !value.is_multiple_of(3);
+    let copy_all = |(): &mut (), batch: &[(K, u64)]| consume(batch.to_vec());
+    // `collect` would make room for every record, and so slow the loop.
     let mut rows = HashMap::default();
-    // One by one, since `collect` would make room for every record and so slow the loop.
-    input.records.iter().step_by(2).cloned().for_each(|(key, value)| _ = rows.insert(key, value));
-    let (table, all) = (LookupTable::fixed(rows.clone()), |(): &mut (), batch: &[(K, u64)]| {
-        consume(batch.to_vec())
-    });
+    for (key, value) in input.records.iter().step_by(2).cloned() {
+        rows.insert(key, value);
+    }
+    let table = LookupTable::fixed(rows.clone());
     vec![
         input.row(
             "map",
@@ -162,14 +164,16 @@ fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
                 )
             },
         ),
-        input.row("map_partitions", |pairs| pairs.map_partitions(|share| share).count(), all),
-        input.row("repartition", |pairs| pairs.repartition(2).count(), all),
-        input.row("transform", |pairs| pairs.transform(|_, batch| batch).count(), all),
+        input.row("map_partitions", |pairs| pairs.map_partitions(|share| share).count(), copy_all),
+        input.row("repartition", |pairs| pairs.repartition(2).count(), copy_all),
+        input.row("transform", |pairs| pairs.transform(|_, batch| batch).count(), copy_all),
         input.row(
             "distinct",
             |pairs| pairs.map(|(key, _)| key).distinct().count(),
             |seen: &mut HashSet<K>, batch| {
-                batch.iter().for_each(|(key, _)| _ = seen.insert(key.clone()));
+                for (key, _) in batch {
+                    seen.insert(key.clone());
+                }
                 consume(seen.drain())
             },
         ),
@@ -185,7 +189,9 @@ fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
                         })
                     {
                         best.push((Reverse(value), key));
-                        (best.len() > 10).then(|| best.pop());
+                        if best.len() > 10 {
+                            best.pop();
+                        }
                     }
                 }
                 consume(best)
@@ -194,13 +200,12 @@ fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
         input.row(
             "cogroup",
             |pairs| pairs.cogroup(&pairs).count(),
-            |Kept::<K, [Vec<u64>; 2]>(groups), batch| {
-                (0..2).for_each(|side| {
-                    batch
-                        .iter()
-                        .cloned()
-                        .for_each(|(key, value)| groups.entry(key).or_default()[side].push(value))
-                });
+            |ReusedMap::<K, [Vec<u64>; 2]>(groups), batch| {
+                for side in 0..2 {
+                    for (key, value) in batch.iter().cloned() {
+                        groups.entry(key).or_default()[side].push(value);
+                    }
+                }
                 consume(groups.drain())
             },
         ),
@@ -222,11 +227,11 @@ fn others<K: BenchKey>(input: &Pairs<K>) -> Vec<Row<'_>> {
                     })
                     .count()
             },
-            |Kept::<K, (u64, Vec<u64>)>(state), batch| {
-                batch
-                    .iter()
-                    .cloned()
-                    .for_each(|(key, value)| state.entry(key).or_default().1.push(value));
+            |ReusedMap::<K, (u64, Vec<u64>)>(state), batch| {
+                for (key, value) in batch.iter().cloned() {
+                    let (_, values) = state.entry(key).or_default();
+                    values.push(value);
+                }
                 consume(state.iter_mut().map(|(key, (total, values))| {
                     *total += std::mem::take(values).iter().sum::<u64>();
                     (key.clone(), *total)
