@@ -20,7 +20,7 @@ usage: cargo xtask TASK
   example [NAME [ARGS]]     run an example, or list them
   cluster N NAME [ARGS]     run an example as N local processes
   conformance [FILE]        check recordings of Spark's answers
-  chaos [FAULTS [SEED]]     kill, freeze and cut off the examples, and check their output
+  chaos [KILLS [SEED]]      kill, freeze and cut off the examples, and check their output
   bench [GROUP..]           measure against the peers; `bench list` names the groups
   kafka-test [FILTER]       run the Kafka tests on a real broker (needs Java and Maven)
   browser-test              check the dashboard (needs chromium and promtool)

@@ -1,4 +1,4 @@
-//! Running other programs.
+//! Runs other programs.
 
 use std::ffi::OsStr;
 use std::net::TcpListener;
@@ -25,10 +25,10 @@ pub(crate) fn target_dir() -> Result<PathBuf> {
 pub(crate) fn cargo(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     // What `cargo run` set for xtask itself would make build scripts run again.
-    for (name, _) in std::env::vars()
-        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        command.env_remove(name);
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
     }
     command.current_dir(root()).args(args);
     command
@@ -41,23 +41,23 @@ pub(crate) trait Run {
         self.start()?.finish()
     }
 
-    /// Its standard output.
+    /// Runs it, and returns its standard output.
     fn read(&mut self) -> Result<String>;
 }
 
 impl Run for Command {
     fn start(&mut self) -> Result<Running> {
         let name = format!("{:?}", self.get_program());
-        Ok(Running {
-            child: self.spawn().map_err(|error| format!("cannot run {name}: {error}"))?,
-            name,
-        })
+        let child = self.spawn().map_err(|error| format!("cannot run {name}: {error}"))?;
+        Ok(Running { child, name })
     }
 
     fn read(&mut self) -> Result<String> {
         let mut running = self.stdout(Stdio::piped()).start()?;
-        let text = running.child.stdout.take().map(std::io::read_to_string).transpose()?;
-        running.finish().map(|()| text.unwrap_or_default())
+        let stdout = running.child.stdout.take().expect("standard output is piped");
+        let text = std::io::read_to_string(stdout)?;
+        running.finish()?;
+        Ok(text)
     }
 }
 
@@ -82,15 +82,23 @@ impl Running {
     }
 
     pub(crate) fn check_alive(&mut self) -> Result {
-        self.child.try_wait()?.map_or(Ok(()), |status| {
-            Err(format!("{} ended by itself with {status}", self.name).into())
-        })
+        match self.child.try_wait()? {
+            Some(status) => Err(format!("{} ended by itself with {status}", self.name).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once the process is gone.
+    pub(crate) fn kill(&mut self) -> Result {
+        self.child.kill()?;
+        self.child.wait()?;
+        Ok(())
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        let _ = self.kill();
     }
 }
 

@@ -1,12 +1,12 @@
 //! The functions that cases name.
 
+use std::collections::BTreeSet;
+
 use microbeat::prelude::*;
 
 use crate::case::Record;
 
-type Found<F> = Result<F, BoxError>;
-
-fn unknown<F>(name: &str) -> Found<F> {
+fn unknown<F>(name: &str) -> Result<F, BoxError> {
     Err(format!("unknown function {name:?}").into())
 }
 
@@ -14,7 +14,7 @@ pub(crate) fn pack(left: i64, right: i64) -> i64 {
     100 * left + right
 }
 
-pub(crate) fn mapper(name: &str) -> Found<fn(Record) -> Record> {
+pub(crate) fn mapper(name: &str) -> Result<fn(Record) -> Record, BoxError> {
     Ok(match name {
         "first_char" => |(k, v)| (k.get(..1).unwrap_or("").into(), v),
         "key_by_mod3" => |(_, v)| (format!("m{}", v.rem_euclid(3)).into(), v),
@@ -23,7 +23,7 @@ pub(crate) fn mapper(name: &str) -> Found<fn(Record) -> Record> {
     })
 }
 
-pub(crate) fn expander(name: &str) -> Found<fn(Record) -> Vec<Record>> {
+pub(crate) fn expander(name: &str) -> Result<fn(Record) -> Vec<Record>, BoxError> {
     Ok(match name {
         "twice" => |record| vec![record; 2],
         "split_key" => |(k, v)| k.chars().map(|c| (c.to_string().into(), v)).collect(),
@@ -32,7 +32,7 @@ pub(crate) fn expander(name: &str) -> Found<fn(Record) -> Vec<Record>> {
     })
 }
 
-pub(crate) fn predicate(name: &str) -> Found<fn(&Record) -> bool> {
+pub(crate) fn predicate(name: &str) -> Result<fn(&Record) -> bool, BoxError> {
     Ok(match name {
         "even" => |(_, v)| v % 2 == 0,
         "positive" => |(_, v)| *v > 0,
@@ -42,7 +42,7 @@ pub(crate) fn predicate(name: &str) -> Found<fn(&Record) -> bool> {
     })
 }
 
-pub(crate) fn value_mapper(name: &str) -> Found<fn(i64) -> i64> {
+pub(crate) fn value_mapper(name: &str) -> Result<fn(i64) -> i64, BoxError> {
     Ok(match name {
         "inc" => |v| v + 1,
         "negate" => |v| -v,
@@ -51,15 +51,15 @@ pub(crate) fn value_mapper(name: &str) -> Found<fn(i64) -> i64> {
     })
 }
 
-pub(crate) fn value_expander(name: &str) -> Found<fn(i64) -> Vec<i64>> {
+pub(crate) fn value_expander(name: &str) -> Result<fn(i64) -> Vec<i64>, BoxError> {
     Ok(match name {
         "both_signs" => |v| vec![v, -v],
-        "halve_if_even" => |v| Vec::from_iter((v % 2 == 0).then_some(v / 2)),
+        "halve_if_even" => |v| if v % 2 == 0 { vec![v / 2] } else { Vec::new() },
         _ => return unknown(name),
     })
 }
 
-pub(crate) fn reducer(name: &str) -> Found<fn(i64, i64) -> i64> {
+pub(crate) fn reducer(name: &str) -> Result<fn(i64, i64) -> i64, BoxError> {
     Ok(match name {
         "sum" => |a, b| a + b,
         "sub" => |a, b| a - b,
@@ -70,7 +70,7 @@ pub(crate) fn reducer(name: &str) -> Found<fn(i64, i64) -> i64> {
     })
 }
 
-pub(crate) fn fold(name: &str) -> Found<fn(Vec<i64>) -> i64> {
+pub(crate) fn fold(name: &str) -> Result<fn(Vec<i64>) -> i64, BoxError> {
     Ok(match name {
         "len" => |values| values.len() as i64,
         "total" => |values| values.iter().sum(),
@@ -88,13 +88,11 @@ fn add_time(time: Time, records: Vec<Record>) -> Vec<Record> {
     records.into_iter().map(|(k, v)| (k, v + time.as_millis())).collect()
 }
 
-/// Those of `transform` ignore the second batch.
-pub(crate) fn transformer(name: &str) -> Found<Transformer> {
+/// The functions of `transform` ignore the second batch.
+pub(crate) fn transformer(name: &str) -> Result<Transformer, BoxError> {
     Ok(match name {
         "add_time" => |time, batch, _| add_time(time, batch),
-        "distinct" => {
-            |_, batch, _| std::collections::BTreeSet::from_iter(batch).into_iter().collect()
-        }
+        "distinct" => |_, batch, _| BTreeSet::from_iter(batch).into_iter().collect(),
         "subtract_by_key" => |_, batch, other| {
             batch.into_iter().filter(|(k, _)| other.iter().all(|(o, _)| o != k)).collect()
         },
@@ -105,12 +103,20 @@ pub(crate) fn transformer(name: &str) -> Found<Transformer> {
 
 type Updater = fn(&[i64], i64) -> Option<i64>;
 
-pub(crate) fn updater(name: &str) -> Found<Updater> {
+pub(crate) fn updater(name: &str) -> Result<Updater, BoxError> {
     Ok(match name {
-        "sum" => |values, s| Some(s + values.iter().sum::<i64>()),
-        "sum_drop_idle" => |values, s| (!values.is_empty()).then(|| s + values.iter().sum::<i64>()),
-        "sum_while_positive" => |values, s| Some(s + values.iter().sum::<i64>()).filter(|&s| s > 0),
-        "age" => |values, s| Some(if values.is_empty() { s + 1 } else { 0 }).filter(|&age| age < 3),
+        "sum" => |values, state| Some(state + values.iter().sum::<i64>()),
+        "sum_drop_idle" => |values, state| {
+            if values.is_empty() { None } else { Some(state + values.iter().sum::<i64>()) }
+        },
+        "sum_while_positive" => |values, state| {
+            let sum = state + values.iter().sum::<i64>();
+            if sum > 0 { Some(sum) } else { None }
+        },
+        "age" => |values, state| {
+            let age = if values.is_empty() { state + 1 } else { 0 };
+            if age < 3 { Some(age) } else { None }
+        },
         _ => return unknown(name),
     })
 }
@@ -118,19 +124,23 @@ pub(crate) fn updater(name: &str) -> Found<Updater> {
 /// Returns the value to emit under the record's key.
 type StateMapper = fn(i64, &mut State<'_, i64>) -> Option<i64>;
 
-pub(crate) fn state_mapper(name: &str) -> Found<StateMapper> {
-    fn add(amount: i64, state: &mut State<'_, i64>) -> Option<i64> {
-        *state.get_or_default() += amount;
-        state.get().copied()
+pub(crate) fn state_mapper(name: &str) -> Result<StateMapper, BoxError> {
+    fn add(amount: i64, state: &mut State<'_, i64>) -> i64 {
+        let sum = state.get_or_default();
+        *sum += amount;
+        *sum
     }
     Ok(match name {
-        "count" => |_, state| add(1, state),
-        "running_sum" => add,
-        "sum_quiet" => |v, state| add(v, state).and(None),
-        "every_third" => |_, state| add(1, state).filter(|&s| s >= 3).and_then(|_| state.remove()),
-        "first_seen" => {
-            |_, state| if state.exists() { None } else { add(state.time().as_millis(), state) }
-        }
+        "count" => |_, state| Some(add(1, state)),
+        "running_sum" => |v, state| Some(add(v, state)),
+        "sum_quiet" => |v, state| {
+            add(v, state);
+            None
+        },
+        "every_third" => |_, state| if add(1, state) >= 3 { state.remove() } else { None },
+        "first_seen" => |_, state| {
+            if state.exists() { None } else { Some(add(state.time().as_millis(), state)) }
+        },
         "peek" => |_, state| Some(state.get().copied().unwrap_or(-1)),
         _ => return unknown(name),
     })

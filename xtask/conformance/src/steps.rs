@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use microbeat::prelude::*;
 
 use crate::case::{Record, Step};
-use crate::functions::{self as f, pack};
+use crate::functions::{self, pack};
 
 #[derive(Default)]
 pub(crate) struct Streams {
@@ -27,30 +27,37 @@ impl Streams {
     }
 
     pub(crate) fn add(&mut self, step: &Step) -> Result<(), BoxError> {
-        let (of, with, name, id) =
-            (self.get(&step.of)?, self.get(&step.with), &step.function[..], &step.id);
+        let of = self.get(&step.of)?;
+        // Only a step with two parents has this one, and only such a step may fail for its lack.
+        let with = self.get(&step.with);
+        let name = step.function.as_str();
+        let id = &step.id;
         let window = Duration::from_millis(step.window_ms);
         let slide = step.slide_ms.map_or(of.slide_duration(), Duration::from_millis);
-        let inverse = step.inverse.as_deref().map(f::reducer).transpose()?;
+        let inverse = step.inverse.as_deref().map(functions::reducer).transpose()?;
         let or_absent = |side: Option<i64>| side.unwrap_or(99);
-        let stream = match &step.op[..] {
-            "map" => of.map(f::mapper(name)?),
-            "flat_map" => of.flat_map(f::expander(name)?),
-            "map_partitions" => f::expander(name)
-                .map(|expand| of.map_partitions(move |all| all.into_iter().flat_map(expand)))?,
-            "filter" => of.filter(f::predicate(name)?),
-            "map_values" => of.map_values(f::value_mapper(name)?),
-            "flat_map_values" => of.flat_map_values(f::value_expander(name)?),
+        let mut stream = match step.op.as_str() {
+            "map" => of.map(functions::mapper(name)?),
+            "flat_map" => of.flat_map(functions::expander(name)?),
+            "map_partitions" => {
+                let expand = functions::expander(name)?;
+                of.map_partitions(move |records| records.into_iter().flat_map(expand))
+            }
+            "filter" => of.filter(functions::predicate(name)?),
+            "map_values" => of.map_values(functions::value_mapper(name)?),
+            "flat_map_values" => of.flat_map_values(functions::value_expander(name)?),
             "repartition" => of.repartition(step.partitions),
             "union" => of.union(&with?),
             "count" => labelled("count", of.count().map(|n| n as i64)),
             "count_by_value" => counts_by_value(of.count_by_value()),
-            "reduce" => labelled("all", of.map(|(_, v)| v).reduce(f::reducer(name)?)),
-            "transform" => f::transformer(name)
-                .map(|apply| of.transform(move |time, batch| apply(time, batch, Vec::new())))?,
-            "transform_with" => of.transform_with(&with?, f::transformer(name)?),
-            "reduce_by_key" => of.reduce_by_key(f::reducer(name)?),
-            "group_by_key" => of.group_by_key().map_values(f::fold(name)?),
+            "reduce" => labelled("all", of.map(|(_, v)| v).reduce(functions::reducer(name)?)),
+            "transform" => {
+                let transform = functions::transformer(name)?;
+                of.transform(move |time, batch| transform(time, batch, Vec::new()))
+            }
+            "transform_with" => of.transform_with(&with?, functions::transformer(name)?),
+            "reduce_by_key" => of.reduce_by_key(functions::reducer(name)?),
+            "group_by_key" => of.group_by_key().map_values(functions::fold(name)?),
             "combine_by_key" if name == "sum_and_count" => of
                 .combine_by_key(
                     |v| (v, 1),
@@ -59,7 +66,7 @@ impl Streams {
                 )
                 .map_values(|(sum, n)| pack(sum, n)),
             "cogroup" => {
-                let fold = f::fold(name)?;
+                let fold = functions::fold(name)?;
                 of.cogroup(&with?).map_values(move |(l, r)| pack(fold(l), fold(r)))
             }
             "join" => of.join(&with?).map_values(|(l, r)| pack(l, r)),
@@ -73,27 +80,29 @@ impl Streams {
                 .full_outer_join(&with?)
                 .map_values(move |(l, r)| pack(or_absent(l), or_absent(r))),
             "window" => of.window(window, slide).named(id),
-            "group_by_key_and_window" => {
-                of.group_by_key_and_window(window, slide).named(id).map_values(f::fold(name)?)
-            }
+            "group_by_key_and_window" => of
+                .group_by_key_and_window(window, slide)
+                .named(id)
+                .map_values(functions::fold(name)?),
             "count_by_value_and_window" => {
                 counts_by_value(of.count_by_value_and_window(window, slide).named(id))
             }
             "count_by_window" => {
                 labelled("count", of.count_by_window(window, slide).named(id).map(|n| n as i64))
             }
-            "reduce_by_key_and_window" => match inverse {
-                Some(inverse) => of.reduce_by_key_and_window_with_inverse(
-                    f::reducer(name)?,
-                    inverse,
-                    window,
-                    slide,
-                ),
-                None => of.reduce_by_key_and_window(f::reducer(name)?, window, slide),
+            "reduce_by_key_and_window" => {
+                let reduce = functions::reducer(name)?;
+                let reduced = match inverse {
+                    Some(inverse) => {
+                        of.reduce_by_key_and_window_with_inverse(reduce, inverse, window, slide)
+                    }
+                    None => of.reduce_by_key_and_window(reduce, window, slide),
+                };
+                reduced.named(id)
             }
-            .named(id),
             "reduce_by_window" => {
-                let (values, reduce) = (of.map(|(_, v)| v), f::reducer(name)?);
+                let values = of.map(|(_, v)| v);
+                let reduce = functions::reducer(name)?;
                 let reduced = match inverse {
                     Some(inverse) => {
                         values.reduce_by_window_with_inverse(reduce, inverse, window, slide)
@@ -103,7 +112,7 @@ impl Streams {
                 labelled("all", reduced.named(id))
             }
             "update_state_by_key" => {
-                let update = f::updater(name)?;
+                let update = functions::updater(name)?;
                 let state = of.update_state_by_key(move |_, values, state| {
                     update(&values, state.unwrap_or(0))
                 });
@@ -115,8 +124,10 @@ impl Streams {
             }
             op => return Err(format!("unknown operator {op:?}").into()),
         };
-        let filter = step.filter.as_deref().map(f::predicate).transpose()?;
-        self.by_id.insert(id.clone(), filter.map_or(stream.clone(), |keep| stream.filter(keep)));
+        if let Some(filter) = &step.filter {
+            stream = stream.filter(functions::predicate(filter)?);
+        }
+        self.by_id.insert(id.clone(), stream);
         Ok(())
     }
 
@@ -125,7 +136,7 @@ impl Streams {
         of: &DStream<Record>,
         step: &Step,
     ) -> Result<DStream<Record>, BoxError> {
-        let map = f::state_mapper(&step.function)?;
+        let map = functions::state_mapper(&step.function)?;
         let mut mapped = of.map_with_state(move |key, value, state| match value {
             Some(value) => Some((key.clone(), map(value, state)?)),
             None => Some((format!("{key}!").into(), *state.get()?)),

@@ -1,108 +1,87 @@
-//! What the programs print, and how it is reported.
+//! The figures that the measured programs print.
 
 use std::collections::BTreeMap;
 
 use crate::error::Result;
 
-/// The `name=value` pairs of each of several runs.
+/// The `name=value` pairs on one line of output.
+#[derive(Clone, Debug)]
+pub(super) struct Figures(BTreeMap<String, String>);
+
+impl Figures {
+    /// The first of two equal names counts.
+    fn parse(line: &str) -> Self {
+        let mut figures = BTreeMap::new();
+        for (name, value) in line.split_whitespace().filter_map(|pair| pair.split_once('=')) {
+            figures.entry(name.to_owned()).or_insert(value.to_owned());
+        }
+        Self(figures)
+    }
+
+    pub(super) fn number(&self, name: &str) -> Option<f64> {
+        self.0.get(name)?.parse().ok()
+    }
+
+    fn includes(&self, expected: &Self) -> bool {
+        expected.0.iter().all(|(name, value)| self.0.get(name) == Some(value))
+    }
+}
+
+/// The figures of several runs of one program.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Runs(pub(super) Vec<BTreeMap<String, String>>);
+pub(super) struct Runs {
+    pub(super) each: Vec<Figures>,
+}
 
 impl Runs {
-    /// A run for each line that has figures, but for warm-ups. The first of two equal names counts.
+    /// Each line that has figures is a run, unless it is a warm-up.
     pub(super) fn parse(output: &str) -> Self {
-        let run = |line: &str| {
-            line.split_whitespace()
-                .rev()
-                .filter_map(|pair| pair.split_once('='))
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect()
-        };
-        Self(
-            output
-                .lines()
-                .filter(|line| line.contains('=') && !line.starts_with("warm-up"))
-                .map(run)
-                .collect(),
-        )
+        let lines =
+            output.lines().filter(|line| line.contains('=') && !line.starts_with("warm-up"));
+        Self { each: lines.map(Figures::parse).collect() }
+    }
+
+    pub(super) fn append(&mut self, more: Self) {
+        self.each.extend(more.each);
     }
 
     pub(super) fn median(&self, name: &str) -> Result<f64> {
-        let mut values: Vec<f64> =
-            self.0.iter().filter_map(|run| run.get(name)?.parse().ok()).collect();
-        values.sort_by(f64::total_cmp);
-        Ok(*values.get(values.len() / 2).ok_or_else(|| format!("no {name} in {self:?}"))?)
+        let values = self.each.iter().filter_map(|run| run.number(name)).collect();
+        Ok(median(values).ok_or_else(|| format!("no {name} in {self:?}"))?)
     }
 
     /// Fails unless every run has all the figures of `answer`.
-    pub(super) fn checked(self, answer: &str) -> Result<Self> {
-        let expected = Self::parse(answer).0.pop().ok_or("there is no answer to check against")?;
-        match self
-            .0
-            .iter()
-            .find(|run| expected.iter().any(|(name, value)| run.get(name) != Some(value)))
-        {
-            Some(run) => Err(format!("a wrong answer: {run:?}, not {answer}").into()),
-            None => Ok(self),
+    pub(super) fn check(&self, answer: &str) -> Result {
+        let expected =
+            Self::parse(answer).each.pop().ok_or("there is no answer to check against")?;
+        for run in &self.each {
+            if !run.includes(&expected) {
+                return Err(format!("a wrong answer: {:?}, not {answer}", run.0).into());
+            }
         }
+        Ok(())
     }
 
     /// The first run's digest, for others to be checked against.
     pub(super) fn digest(&self) -> String {
-        ["rows", "sum", "sumsq"]
-            .iter()
-            .filter_map(|name| Some(format!("{name}={} ", self.0.first()?.get(*name)?)))
-            .collect()
+        let mut digest = String::new();
+        for name in ["rows", "sum", "sumsq"] {
+            if let Some(first) = self.each.first()
+                && let Some(value) = first.0.get(name)
+            {
+                digest += &format!("{name}={value} ");
+            }
+        }
+        digest
     }
 
-    /// In millions a second.
+    /// The median rate of runs over so many items, in millions a second.
     pub(super) fn rate(&self, items: f64) -> Result<f64> {
         Ok(items / 1e6 / self.median("secs")?)
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-    None,
-}
-
-fn short(value: f64) -> String {
-    format!("{value:.*}", (2.0 - value.abs().max(0.001).log10().floor()).max(0.0) as usize)
-}
-
-fn verdict(result: f64, target: Target) -> String {
-    let (text, is_met) = match target {
-        Target::AtLeast(least) => (format!("≥ {least}"), result >= least),
-        Target::AtMost(most) => (format!("≤ {most}"), result <= most),
-        Target::None => return "|".into(),
-    };
-    format!("{text} | {}", if is_met { "met" } else { "**missed**" })
-}
-
-/// Reports `ours / theirs`.
-pub(super) fn ratio(work: &str, ours: f64, peer: &str, theirs: f64, target: Target) {
-    println!(
-        "| {work} | {} | {peer} | {} | {}× | {} |",
-        short(ours),
-        short(theirs),
-        short(ours / theirs),
-        verdict(ours / theirs, target)
-    );
-}
-
-/// Reports `theirs / ours`, for figures of which less is better.
-pub(super) fn fraction(work: &str, ours: f64, peer: &str, theirs: f64, least: f64) {
-    println!(
-        "| {work} | {} | {peer} | {} | {}× less | {} |",
-        short(ours),
-        short(theirs),
-        short(theirs / ours),
-        verdict(theirs / ours, Target::AtLeast(least))
-    );
-}
-
-pub(super) fn alone(work: &str, ours: f64, target: Target) {
-    println!("| {work} | {} | | | | {} |", short(ours), verdict(ours, target));
+pub(super) fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
 }

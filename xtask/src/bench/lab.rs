@@ -1,23 +1,24 @@
 //! Builds the programs and the inputs, each when it is first needed, under `target/bench`.
 
-use std::fs;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
 use super::figures::Runs;
 use crate::error::Result;
 use crate::process::{Run, cargo, root, target_dir};
 
-/// For Rust programs. A JVM warms up and then runs three times, or once if a run takes long.
-pub(super) const RUNS: usize = 7;
+/// How often a Rust program runs. A JVM warms up and then runs three times, or once if a run takes long.
+const RUNS: usize = 7;
 
-/// For microbeat against itself, where a few percent matter.
+/// How often microbeat runs against itself, where a few percent matter.
 pub(super) const CLOSE_RUNS: usize = 31;
 
 pub(super) struct Lab {
     pub(super) dir: PathBuf,
-    pub(super) program: PathBuf,
+    program: PathBuf,
 }
 
 #[derive(Clone, Copy)]
@@ -38,12 +39,17 @@ pub(super) fn in_turn<const N: usize>(
     times: usize,
     mut commands: [Command; N],
 ) -> Result<[Runs; N]> {
-    let mut runs = [(); N].map(|()| Runs::default());
+    let mut runs: [Runs; N] = std::array::from_fn(|_| Runs::default());
     for _ in 0..times {
         for (command, runs) in commands.iter_mut().zip(&mut runs) {
-            runs.0.extend(Runs::parse(&command.read()?).0);
+            runs.append(Runs::parse(&command.read()?));
         }
     }
+    Ok(runs)
+}
+
+pub(super) fn repeated(command: Command) -> Result<Runs> {
+    let [runs] = side_by_side([command])?;
     Ok(runs)
 }
 
@@ -60,17 +66,9 @@ impl Lab {
 
     /// Builds the program again, with its Kafka modes.
     pub(super) fn add_kafka(&self) -> Result {
-        cargo([
-            "build",
-            "--release",
-            "--package",
-            "xtask-bench",
-            "--bin",
-            "bench",
-            "--features",
-            "kafka",
-        ])
-        .run()
+        cargo(["build", "--release", "--package", "xtask-bench"])
+            .args(["--bin", "bench", "--features", "kafka"])
+            .run()
     }
 
     pub(super) fn ours(&self, args: &[&str]) -> Command {
@@ -80,9 +78,10 @@ impl Lab {
     }
 
     /// The path of something that `make` fills in the first time.
-    pub(super) fn made(&self, name: &str, make: impl FnOnce(&Path) -> Result) -> Result<String> {
-        let (path, partial) = (self.dir.join(name), self.dir.join(format!("{name}.partial")));
+    pub(super) fn cached(&self, name: &str, make: impl FnOnce(&Path) -> Result) -> Result<String> {
+        let path = self.dir.join(name);
         if !path.exists() {
+            let partial = self.dir.join(format!("{name}.partial"));
             make(&partial)?;
             fs::rename(partial, &path)?;
         }
@@ -90,7 +89,7 @@ impl Lab {
     }
 
     pub(super) fn corpus(&self, corpus: Corpus) -> Result<String> {
-        self.made(corpus.name, |path| {
+        self.cached(corpus.name, |path| {
             Command::new("python3")
                 .arg(root().join("xtask/peers/corpus.py"))
                 .arg(corpus.name)
@@ -102,21 +101,20 @@ impl Lab {
     /// The corpus as two files for each batch.
     pub(super) fn parts(&self, corpus: Corpus, batches: usize) -> Result<String> {
         let whole = self.corpus(corpus)?;
-        self.made(&format!("{}-{batches}", corpus.name), |dir| {
+        self.cached(&format!("{}-{batches}", corpus.name), |dir| {
             self.script(&["split", &whole, &batches.to_string()]).arg(dir).run()
         })
     }
 
     /// 3.2 M requests as JSON Lines, in 16 batches.
     pub(super) fn requests(&self) -> Result<String> {
-        self.made("requests", |dir| {
+        self.cached("requests", |dir| {
             fs::create_dir_all(dir)?;
             let mut rng = fastrand::Rng::with_seed(1);
             for part in 0..32 {
-                let mut file = std::io::BufWriter::new(fs::File::create(dir.join(format!("p{part:03}")))?);
+                let mut file = BufWriter::new(File::create(dir.join(format!("p{part:03}")))?);
                 for _ in 0..100_000 {
-                    let (path, status) = (format!("/items/{}", rng.u32(..50_000)), [200, 200, 200, 304, 404, 500, 503][rng.usize(..7)]);
-                    writeln!(file, "{}", serde_json::json!({"method": "GET", "path": path, "status": status, "bytes": rng.u32(..20_000), "agent": "curl/8.5.0"}))?;
+                    writeln!(file, "{}", random_request(&mut rng))?;
                 }
                 file.flush()?;
             }
@@ -127,15 +125,13 @@ impl Lab {
     /// The digest that the single-threaded reference gives on the line that starts with `kind`.
     pub(super) fn answer(&self, parts: &str, kind: &str) -> Result<String> {
         let name = format!("{}.answers", parts.rsplit('/').next().unwrap_or(parts));
-        let answers =
-            fs::read_to_string(self.made(&name, |path| {
-                Ok(fs::write(path, self.rust("reference", parts)?.read()?)?)
-            })?)?;
-        Ok(answers
-            .lines()
-            .find(|line| line.starts_with(kind))
-            .ok_or("the reference has no such answer")?
-            .into())
+        let file = self.cached(&name, |path| {
+            let answers = self.rust("reference", parts)?.read()?;
+            Ok(fs::write(path, answers)?)
+        })?;
+        let answers = fs::read_to_string(file)?;
+        let answer = answers.lines().find(|line| line.starts_with(kind));
+        Ok(answer.ok_or("the reference has no such answer")?.to_owned())
     }
 
     pub(super) fn rust(&self, mode: &str, parts: &str) -> Result<Command> {
@@ -152,33 +148,24 @@ impl Lab {
 
     /// `engine` is `spark` or `flink`.
     pub(super) fn jvm(&self, engine: &str, args: &[&str]) -> Result<Command> {
-        let pip = [
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-deps",
-            "pyspark==4.3.0",
-            "apache-flink-libraries==2.3.0",
-            "--target",
-        ];
-        let jars = self.made("jars", |dir| Command::new("python3").args(pip).arg(dir).run())?;
+        let jars = self.cached("jars", |dir| {
+            Command::new("python3")
+                .args(["-m", "pip", "install", "--quiet", "--no-deps"])
+                .args(["pyspark==4.3.0", "apache-flink-libraries==2.3.0"])
+                .arg("--target")
+                .arg(dir)
+                .run()
+        })?;
         let paths = [
             ("SPARK_JARS", Path::new(&jars).join("pyspark/jars")),
             ("FLINK_JARS", Path::new(&jars).join("pyflink/lib")),
             ("SPARK_KAFKA_JARS", crate::kafka::jars("spark")?),
             ("FLINK_KAFKA_JARS", crate::kafka::jars("flink")?),
         ];
-        let modified = |path: &Path| {
-            fs::read_dir(path)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .flat_map(|file| file.metadata()?.modified())
-                .max()
-        };
-        if modified(&self.dir.join(engine)) < modified(&root().join("xtask/peers").join(engine)) {
-            let _ = fs::remove_dir_all(self.dir.join(engine));
+        let classes = self.dir.join(engine);
+        let sources = root().join("xtask/peers").join(engine);
+        if last_change(&classes) < last_change(&sources) {
+            let _ = fs::remove_dir_all(classes);
             self.script(&[&format!("build-{engine}")]).envs(paths.clone()).run()?;
         }
         let mut command = self.script(&[&[engine], args].concat());
@@ -191,4 +178,20 @@ impl Lab {
         command.arg(root().join("xtask/peers/run.sh")).args(args).env("OUT", &self.dir);
         command
     }
+}
+
+fn random_request(rng: &mut fastrand::Rng) -> serde_json::Value {
+    const STATUSES: [u16; 7] = [200, 200, 200, 304, 404, 500, 503];
+    let path = format!("/items/{}", rng.u32(..50_000));
+    let status = STATUSES[rng.usize(..STATUSES.len())];
+    let bytes = rng.u32(..20_000);
+    serde_json::json!({
+        "method": "GET", "path": path, "status": status, "bytes": bytes, "agent": "curl/8.5.0"
+    })
+}
+
+/// When a file in `dir` last changed, if it has any.
+fn last_change(dir: &Path) -> Option<SystemTime> {
+    let files = fs::read_dir(dir).ok()?.flatten();
+    files.filter_map(|file| file.metadata().ok()?.modified().ok()).max()
 }

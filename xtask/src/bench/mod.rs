@@ -3,6 +3,7 @@
 mod figures;
 mod lab;
 mod realtime;
+mod report;
 mod scale;
 mod throughput;
 
@@ -37,15 +38,16 @@ pub(crate) fn run(wanted: &[&str]) -> Result {
     if wanted == ["list"] {
         println!("{}", names.join(" "));
         return Ok(());
-    } else if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
+    }
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
         return Err(format!("there is no group {unknown:?}; there are: {}", names.join(" ")).into());
     }
     let lab = Lab::new()?;
-    println!(
-        "| Work | microbeat | Compared with | | Result | Target | |\n|---|--:|---|--:|--:|--:|---|"
-    );
-    GROUPS
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.contains(name))
-        .try_for_each(|(_, group)| group(&lab))
+    report::header();
+    for (name, group) in GROUPS {
+        if wanted.is_empty() || wanted.contains(&name) {
+            group(&lab)?;
+        }
+    }
+    Ok(())
 }

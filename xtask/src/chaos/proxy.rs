@@ -22,7 +22,8 @@ impl Proxy {
             connections: Arc::default(),
             gate: Arc::default(),
         };
-        let (connections, gate) = (proxy.connections.clone(), proxy.gate.clone());
+        let connections = proxy.connections.clone();
+        let gate = proxy.gate.clone();
         std::thread::spawn(move || {
             for caller in listener.incoming().flatten().map(Arc::new) {
                 let Ok(called) = TcpStream::connect(("127.0.0.1", target)).map(Arc::new) else {
@@ -41,7 +42,9 @@ impl Proxy {
     pub(super) fn cut_one(&self, rng: &mut fastrand::Rng) {
         let open: Vec<_> =
             self.connections.lock().unwrap().iter().filter_map(Weak::upgrade).collect();
-        rng.choice(open).map(|connection| connection.shutdown(Shutdown::Both));
+        if let Some(connection) = rng.choice(open) {
+            let _ = connection.shutdown(Shutdown::Both);
+        }
     }
 
     pub(super) fn go_silent(&self, outage: Duration) {
@@ -51,7 +54,8 @@ impl Proxy {
 }
 
 fn forward(mut from: &TcpStream, mut to: &TcpStream, gate: &RwLock<()>) {
-    let (mut buffer, _) = (vec![0; 1 << 16], to.set_nodelay(true));
+    let _ = to.set_nodelay(true);
+    let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         drop(gate.read());
         if to.write_all(&buffer[..length]).is_err() {
