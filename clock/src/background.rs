@@ -36,6 +36,9 @@ impl Background {
 impl Drop for Background {
     fn drop(&mut self) {
         self.stop.raise();
-        self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            // The panic hook has already reported a panic.
+            let _ = thread.join();
+        }
     }
 }

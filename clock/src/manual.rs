@@ -67,7 +67,9 @@ impl ManualClock {
     fn change(&self, to: impl FnOnce(Time) -> Time) {
         let mut state = self.0.state.lock();
         state.now = to(state.now);
-        state.waiters.drain(..).for_each(|waiter| waiter.interrupt.nudge());
+        for waiter in state.waiters.drain(..) {
+            waiter.interrupt.nudge();
+        }
     }
 }
 
@@ -78,16 +80,20 @@ impl Clock for ManualClock {
 
     fn wait_until(&self, target: Time, interrupt: &Interrupt) -> Wake {
         let thread = std::thread::current().id();
-        let mut seen = Time::MIN;
+        let mut last_seen = Time::MIN;
         loop {
             let mut state = self.0.state.lock();
             state.waiters.retain(|waiter| waiter.thread != thread);
-            match state.now {
-                _ if interrupt.is_raised() => return Wake::Interrupted,
-                now if now >= target => return Wake::Reached(now),
-                now if now < seen => return Wake::SteppedBack(now),
-                now => seen = now,
+            if interrupt.is_raised() {
+                return Wake::Interrupted;
             }
+            if state.now >= target {
+                return Wake::Reached(state.now);
+            }
+            if state.now < last_seen {
+                return Wake::SteppedBack(state.now);
+            }
+            last_seen = state.now;
             state.waiters.push(Waiter { thread, target, interrupt: interrupt.clone() });
             self.0.parked.notify_all();
             drop(state);

@@ -42,17 +42,17 @@ fn wait_in_slices(
 ) -> Wake {
     let mut now = wall();
     let tenth = target.since(now) / 10;
-    let (slice, spin) = (tenth.max(MIN_SLICE), tenth.min(SPIN));
+    let slice = tenth.max(MIN_SLICE);
+    let spin = tenth.min(SPIN);
     loop {
         if interrupt.is_raised() {
             return Wake::Interrupted;
-        } else if now >= target {
+        }
+        if now >= target {
             return Wake::Reached(now);
         }
-        let slept = match target.since(now).saturating_sub(spin) {
-            Duration::ZERO => Duration::ZERO,
-            left => sleep(left.min(slice)),
-        };
+        let left = target.since(now).saturating_sub(spin);
+        let slept = if left.is_zero() { Duration::ZERO } else { sleep(left.min(slice)) };
         let earliest = now + slept.saturating_sub(STEP_TOLERANCE);
         now = wall();
         if now < earliest.min(target) {
@@ -91,7 +91,8 @@ mod tests {
 
     /// Waits from the epoch on a wall clock that steps by `step_ms` during the second slice.
     fn wait(target_ms: i64, step_ms: i64) -> (Wake, Vec<u128>) {
-        let (wall, mut slices) = (Cell::new(0), Vec::new());
+        let wall = Cell::new(0);
+        let mut slices = Vec::new();
         let read = || Time::from_micros(wall.replace(wall.get() + 1));
         let sleep = |slice: Duration| {
             slices.push(slice.as_millis());

@@ -47,7 +47,8 @@ impl Time {
     ///
     /// ```
     /// # use {microbeat_clock::Time, std::time::Duration};
-    /// let (ms, second) = (Time::from_millis, Duration::from_secs(1));
+    /// let ms = Time::from_millis;
+    /// let second = Duration::from_secs(1);
     /// assert_eq!(ms(2999).floor(second, Time::EPOCH), ms(2000));
     /// assert_eq!(ms(100).floor(second, ms(5250)), ms(-750));
     /// assert_eq!(ms(2000).ceil(second, Time::EPOCH), ms(2000));
@@ -57,7 +58,8 @@ impl Time {
     /// If `period` is shorter than a microsecond.
     #[inline]
     pub fn floor(self, period: Duration, origin: Self) -> Self {
-        Self(self.0.saturating_sub(self.0.saturating_sub(origin.0).rem_euclid(micros(period))))
+        let into_period = self.0.saturating_sub(origin.0).rem_euclid(micros(period));
+        Self(self.0.saturating_sub(into_period))
     }
 
     /// The earliest `origin + k * period` at or after this time. Panics as [`Time::floor`] does.
@@ -117,9 +119,6 @@ impl fmt::Display for Time {
 
 impl fmt::Debug for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 % 1000 {
-            0 => fmt::Display::fmt(self, f),
-            _ => write!(f, "{} µs", self.0),
-        }
+        if self.0 % 1000 == 0 { fmt::Display::fmt(self, f) } else { write!(f, "{} µs", self.0) }
     }
 }

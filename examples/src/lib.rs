@@ -31,19 +31,26 @@ pub fn run<A: Args>(
         A::augment_args(flags::Flags::augment_args(clap::Command::new(name))).get_matches();
     let flags = flags::Flags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let args = A::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let outcome = flags.context(name).and_then(|ssc| {
-        let example = Example { ssc, flags };
-        build(&example, args)?;
-        example.start()?;
-        Ok(example.await_termination()?)
-    });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = run_job(name, flags, args, build) else { return ExitCode::SUCCESS };
     let _ = writeln!(std::io::stderr(), "{name}: {error}");
     let is_usage = matches!(
         error.downcast_ref(),
         Some(microbeat::Error::Conf(_) | microbeat::Error::Graph(_))
     );
     ExitCode::from(if is_usage { 2 } else { 1 })
+}
+
+fn run_job<A>(
+    name: &str,
+    flags: flags::Flags,
+    args: A,
+    build: impl FnOnce(&Example, A) -> Result<(), BoxError>,
+) -> Result<(), BoxError> {
+    let example = Example { ssc: flags.context(name)?, flags };
+    build(&example, args)?;
+    example.start()?;
+    example.await_termination()?;
+    Ok(())
 }
 
 impl Example {

@@ -27,7 +27,7 @@ impl StreamingListener for Progress {
                 self.committed += batch.records;
                 line(self.committed)
             }
-            // Out of the way of what the batch prints.
+            // The line is cleared, since the batch is about to print.
             Event::BatchStarted(_) => String::new(),
             Event::StreamingStopped { .. } => line(self.committed) + "\n",
             _ => return,

@@ -1,7 +1,7 @@
 //! Input for an example that was given none: one sample for each batch, and then a stop.
 
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::PathBuf;
 
 use microbeat::prelude::*;
@@ -22,7 +22,8 @@ impl Example {
         samples: &'static [&'static str],
         mut feed: impl FnMut(&str) -> Result<(), BoxError> + Send + 'static,
     ) {
-        let (ssc, mut samples) = (StreamingContext::clone(self), samples.iter());
+        let ssc = StreamingContext::clone(self);
+        let mut samples = samples.iter();
         self.add_streaming_listener(move |event: &Event| {
             if let Event::StreamingStarted { .. } | Event::BatchCompleted(_) = event {
                 match samples.next() {
@@ -43,8 +44,8 @@ impl Example {
             return Ok(dir);
         }
         let scratch = tempfile::tempdir()?;
-        let (path, mut log) =
-            (scratch.path().to_owned(), std::fs::File::create(scratch.path().join("sample.log"))?);
+        let path = scratch.path().to_owned();
+        let mut log = std::fs::File::create(path.join("sample.log"))?;
         self.feed(samples, move |sample| {
             let _removed_with_the_job = &scratch;
             Ok(log.write_all(sample.as_bytes())?)
@@ -63,10 +64,12 @@ impl Example {
         if let Some(topic) = topic {
             return Ok(topic);
         }
-        let (producer, topic): (BaseProducer, _) =
-            (rdkafka::ClientConfig::new().set("test.mock.num.brokers", "1").create()?, "lines");
+        let topic = "lines";
+        let producer: BaseProducer =
+            rdkafka::ClientConfig::new().set("test.mock.num.brokers", "1").create()?;
         let mock = producer.client().mock_cluster().ok_or("librdkafka has no mock cluster")?;
-        let brokers = mock.create_topic(topic, 2, 1).map(|()| mock.bootstrap_servers())?;
+        mock.create_topic(topic, 2, 1)?;
+        let brokers = mock.bootstrap_servers();
         drop(mock);
         // The job's last commit comes after its listeners are gone, and needs the mock still.
         let producer = &*Box::leak(Box::new(producer));
@@ -88,12 +91,15 @@ impl Example {
         if let Some(address) = address {
             return Ok(address);
         }
-        let (server, mut client) = (TcpListener::bind("127.0.0.1:0")?, None::<TcpStream>);
+        let server = TcpListener::bind("127.0.0.1:0")?;
         let address = server.local_addr()?;
+        let mut client = None;
         self.feed(samples, move |sample| {
-            let connection =
-                client.take().map_or_else(|| server.accept().map(|(client, _)| client), Ok)?;
-            Ok(client.insert(connection).write_all(sample.as_bytes())?)
+            let connection = match &mut client {
+                Some(connection) => connection,
+                None => client.insert(server.accept()?.0),
+            };
+            Ok(connection.write_all(sample.as_bytes())?)
         });
         Ok((address.ip().to_string(), address.port()))
     }

@@ -22,33 +22,26 @@ struct Browser {
 
 impl Browser {
     fn open(url: &str) -> Self {
-        let (profile, mut shell) = (tempfile::tempdir().unwrap(), Command::new("sh"));
-        shell.args([
-            "-c",
-            "exec chromium \"$@\" 3<&0 4>&1 </dev/null >/dev/null 2>&1",
-            "sh",
-            "--remote-debugging-pipe",
-            "--headless",
-            "--hide-scrollbars",
-        ]);
-        shell.args([
-            "--disable-gpu",
-            "--disable-quic",
-            "--no-first-run",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-        ]);
+        let profile = tempfile::tempdir().unwrap();
+        // Chromium wants the protocol's pipes as descriptors 3 and 4, which takes a shell.
+        let mut shell = Command::new("sh");
         shell
-            .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
+            .args(["-c", "exec chromium \"$@\" 3<&0 4>&1 </dev/null >/dev/null 2>&1", "sh"])
+            .args(["--remote-debugging-pipe", "--headless", "--hide-scrollbars"])
+            .args(["--disable-gpu", "--disable-quic", "--no-first-run"])
+            .args(["--disable-background-networking", "--disable-component-update"])
+            .arg("--disable-sync")
             .arg(format!("--user-data-dir={}", profile.path().display()));
+        if rustix::process::geteuid().is_root() {
+            shell.arg("--no-sandbox");
+        }
         let mut process = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());
         let mut browser =
             Self { process, replies, session: Value::Null, errors: Vec::new(), _profile: profile };
-        let target =
-            browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].clone();
-        browser.session = browser.call("Target.attachToTarget", json!({"targetId": target, "flatten": true}))["sessionId"].clone();
+        let target = browser.call("Target.createTarget", json!({"url": "about:blank"}));
+        let params = json!({"targetId": target["targetId"], "flatten": true});
+        browser.session = browser.call("Target.attachToTarget", params)["sessionId"].clone();
         browser.call("Runtime.enable", json!({}));
         browser.call("Log.enable", json!({}));
         browser.call("Page.navigate", json!({ "url": url }));
@@ -77,17 +70,15 @@ impl Browser {
     }
 
     fn evaluate(&mut self, expression: &str) -> Value {
-        self.call("Runtime.evaluate", json!({"expression": expression, "awaitPromise": true}))["result"]["value"].clone()
+        let params = json!({"expression": expression, "awaitPromise": true});
+        self.call("Runtime.evaluate", params)["result"]["value"].clone()
     }
 
     #[track_caller]
     fn wait_for(&mut self, id: &str, expected: &str) {
-        let (began, after_a_frame) = (
-            Instant::now(),
-            format!(
-                "new Promise(requestAnimationFrame).then(() => document.getElementById('{id}')?.textContent)"
-            ),
-        );
+        let began = Instant::now();
+        let read_text = format!("document.getElementById('{id}')?.textContent");
+        let after_a_frame = format!("new Promise(requestAnimationFrame).then(() => {read_text})");
         while let shown = self.evaluate(&after_a_frame)
             && shown != expected
         {
@@ -139,7 +130,8 @@ fn pipe(command: &mut Command, input: &str) -> bool {
 #[test]
 fn the_page_follows_a_job_from_health_to_overload_to_failure() {
     const MARKUP: &str = "<img src=x onerror=alert(1)> refused the connection";
-    let (second, dir) = (Duration::from_secs(1), tempfile::tempdir().unwrap());
+    let second = Duration::from_secs(1);
+    let dir = tempfile::tempdir().unwrap();
     let job = TestJob::starting_at(
         StreamingConf::new().app_name("page_views").ui(0),
         second,
@@ -147,11 +139,11 @@ fn the_page_follows_a_job_from_health_to_overload_to_failure() {
     )
     .unwrap();
     job.checkpoint(dir.path()).unwrap();
-    let (heard, output_ms) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(40)));
-    let (records, took, clock) = (heard.clone(), output_ms.clone(), job.clock().clone());
+    let records = Arc::new(AtomicU64::new(0));
+    let listener_records = records.clone();
     job.on_event(move |event| {
         if let Event::BatchCompleted(batch) = event {
-            records.fetch_add(batch.records, SeqCst);
+            listener_records.fetch_add(batch.records, SeqCst);
         }
     });
     let views = BatchQueue::new();
@@ -161,7 +153,11 @@ fn the_page_follows_a_job_from_health_to_overload_to_failure() {
         .named("views_per_page")
         .top_k(10, |(_, views)| *views);
     job.capture(&pages.count());
-    let write = move |batch: Batch, _| match took.load(SeqCst) {
+    // The output takes this long, and fails once it is set to zero.
+    let output_ms = Arc::new(AtomicU64::new(40));
+    let writer_ms = output_ms.clone();
+    let clock = job.clock().clone();
+    let write = move |batch: Batch, _| match writer_ms.load(SeqCst) {
         0 => Err(MARKUP.into()),
         ms => {
             // A slow output takes real time too, or the job would race ahead of the page.
@@ -185,9 +181,11 @@ fn the_page_follows_a_job_from_health_to_overload_to_failure() {
     job.start().unwrap();
     let mut browser = Browser::open(&format!("http://{}/", job.ui_address().unwrap()));
     for batches in [1, 49] {
-        (0..batches).for_each(|_| tick().unwrap());
-        let heard = heard.load(SeqCst);
-        browser.wait_for("records", &format!("{},{:03}", heard / 1000, heard % 1000));
+        for _ in 0..batches {
+            tick().unwrap();
+        }
+        let total = records.load(SeqCst);
+        browser.wait_for("records", &format!("{},{:03}", total / 1000, total % 1000));
     }
     browser.wait_for("headline", "Keeping up");
     browser.photograph("healthy");
@@ -196,7 +194,9 @@ fn the_page_follows_a_job_from_health_to_overload_to_failure() {
 
     // From here the output moves the clock past each next tick, so the job runs by itself.
     output_ms.store(1300, SeqCst);
-    (0..100).for_each(|n| views.push((0..2000 + n % 7 * 40).collect()).unwrap());
+    for batch in 0..100 {
+        views.push((0..2000 + batch % 7 * 40).collect()).unwrap();
+    }
     job.advance(1).unwrap();
     browser.wait_for("headline", "Falling behind at the output “warehouse”");
     browser.photograph("overloaded");
@@ -206,8 +206,6 @@ fn the_page_follows_a_job_from_health_to_overload_to_failure() {
     browser.wait_for("detail", &error);
     browser.photograph("failed");
     assert!(error.contains(MARKUP));
-    assert_eq!(
-        (browser.evaluate("document.images.length"), &browser.errors[..]),
-        (json!(0), &[][..])
-    );
+    assert_eq!(browser.evaluate("document.images.length"), json!(0));
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
 }

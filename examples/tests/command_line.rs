@@ -41,7 +41,9 @@ fn each_example_feeds_itself() {
         ("tokio_service", "\"/pricing\""),
     ];
     let running = examples.map(|(name, says)| (example(name, "").spawn().unwrap(), says));
-    running.into_iter().for_each(|(child, says)| assert_ends(child.wait_with_output(), 0, says));
+    for (child, says) in running {
+        assert_ends(child.wait_with_output(), 0, says);
+    }
 }
 
 #[test]
@@ -60,7 +62,8 @@ fn print_has_sparks_banner_and_ten_records() {
         .output()
         .unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
-    let (lines, rule): (Vec<_>, _) = (text.lines().collect(), "-".repeat(43));
+    let lines: Vec<_> = text.lines().collect();
+    let rule = "-".repeat(43);
     assert!(lines[1].starts_with("Time: ") && lines[1].ends_with("00000 ms"), "{text}");
     assert_eq!(
         [lines[0], lines[2], lines[3], lines[12], lines[13], lines[14]],
@@ -125,7 +128,8 @@ fn event_times_are_rfc_3339_and_nothing_else() {
 #[cfg(feature = "sqlite")]
 #[test]
 fn sqlite_takes_a_replayed_batch_once_on_another_number_of_workers() {
-    let (dir, (_, closed)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let (_, closed) = std::io::pipe().unwrap();
     let run = |workers| {
         example(
             "sqlite_totals",

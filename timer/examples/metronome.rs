@@ -10,6 +10,9 @@ fn main() -> Result<(), TimerError> {
             let _ = send.send((time, SystemClock.now().since(time)));
         })?;
     timer.start()?;
-    ticks.iter().take(5).for_each(|(time, late)| println!("{time}: {late:?} late"));
-    timer.stop(Stop::Now).map(drop)
+    for (time, late) in ticks.iter().take(5) {
+        println!("{time}: {late:?} late");
+    }
+    timer.stop(Stop::Now)?;
+    Ok(())
 }

@@ -39,12 +39,20 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// Taken by the first start or stop.
+    /// The first start or stop takes this.
     callback: Option<Callback>,
-    thread: Option<ThreadId>,
+    thread_id: Option<ThreadId>,
     last_fired: Option<Time>,
+    /// How many more ticks fire, once [`Stop::AfterNextTick`] has been asked for.
     ticks_left: Option<u8>,
-    panic: Option<(Time, String)>,
+    panic: Option<Panic>,
+}
+
+#[derive(Clone)]
+struct Panic {
+    /// The tick that was being waited for or fired.
+    time: Time,
+    message: String,
 }
 
 impl RecurringTimer {
@@ -101,16 +109,18 @@ impl RecurringTimer {
     pub fn start_at(&self, first: Time) -> Result<Time, TimerError> {
         let mut state = self.shared.state.lock();
         let mut callback = state.callback.take().ok_or(TimerError::AlreadyStarted)?;
-        let (shared, missed) = (self.shared.clone(), self.missed);
+        let shared = self.shared.clone();
+        let missed = self.missed;
         let began = shared.clock.now();
         let thread = thread::Builder::new().name(self.name.clone()).spawn(move || {
             let mut next = first;
             let run = AssertUnwindSafe(|| shared.run(&mut next, began, missed, &mut callback));
             if let Err(panic) = catch_unwind(run) {
-                shared.state.lock().panic = Some((next, panic_message(&panic).to_owned()));
+                let message = panic_message(&panic).to_owned();
+                shared.state.lock().panic = Some(Panic { time: next, message });
             }
         })?;
-        state.thread = Some(thread.thread().id());
+        state.thread_id = Some(thread.thread().id());
         *self.thread.lock() = Some(thread);
         Ok(first)
     }
@@ -123,23 +133,29 @@ impl RecurringTimer {
     /// # Errors
     /// [`TimerError::Panicked`] if a panic ended the timer.
     pub fn stop(&self, when: Stop) -> Result<Option<Time>, TimerError> {
-        let (unused_callback, timer_thread) = {
-            let mut state = self.shared.state.lock();
-            match when {
-                Stop::Now => self.shared.interrupt.raise(),
-                Stop::AfterNextTick => state.ticks_left = state.ticks_left.or(Some(2)),
+        let mut state = self.shared.state.lock();
+        match when {
+            Stop::Now => self.shared.interrupt.raise(),
+            Stop::AfterNextTick => {
+                state.ticks_left.get_or_insert(2);
             }
-            (state.callback.take(), state.thread)
-        };
+        }
+        let unused_callback = state.callback.take();
+        let is_in_callback = state.thread_id == Some(thread::current().id());
+        // Dropping the callback runs the caller's code, which must not find the lock held.
+        drop(state);
         drop(unused_callback);
-        if timer_thread != Some(thread::current().id()) {
+
+        if !is_in_callback {
             // The lock is held across the join so that a second caller waits too.
             let mut thread = self.thread.lock();
-            let _ = thread.take().map(JoinHandle::join);
+            if let Some(thread) = thread.take() {
+                let _ = thread.join();
+            }
         }
         let state = self.shared.state.lock();
         match state.panic.clone() {
-            Some((time, message)) => Err(TimerError::Panicked { time, message }),
+            Some(Panic { time, message }) => Err(TimerError::Panicked { time, message }),
             None => Ok(state.last_fired),
         }
     }
@@ -147,21 +163,25 @@ impl RecurringTimer {
 
 impl Shared {
     fn run(&self, next: &mut Time, began: Time, missed: MissedTicks, callback: &mut Callback) {
-        // A first tick far ahead is the caller's choice, not a sign that the clock stepped back.
-        let mut distant_start = Some(began);
+        let mut has_fired = false;
         loop {
             let now = self.clock.now();
-            if distant_start.is_none_or(|began| now < began) {
+            // A first tick far ahead is the caller's choice, not a sign that the clock stepped back.
+            if has_fired || now < began {
                 *next = missed.adjust(*next, now, self.period);
             }
-            match self.clock.wait_until(*next, &self.interrupt) {
-                Wake::Reached(now) if now >= *next && !self.interrupt.is_raised() => {
-                    *next = missed.adjust(*next, now, self.period);
+            let wake = self.clock.wait_until(*next, &self.interrupt);
+            if self.interrupt.is_raised() {
+                return;
+            }
+            match wake {
+                Wake::Reached(now) if now >= *next => {
+                    *next = missed.adjust(*next, now, self.period)
                 }
-                _ if self.interrupt.is_raised() => return,
                 _ => continue,
             }
-            distant_start = None;
+
+            has_fired = true;
             self.state.lock().last_fired = Some(*next);
             callback(*next);
             *next += self.period;

@@ -24,7 +24,7 @@ impl Rig for ManualClock {
     }
 }
 
-/// All in microseconds.
+/// All its times and spans are in microseconds.
 #[derive(Clone, Debug)]
 struct Scenario {
     period: i64,
@@ -51,31 +51,44 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
     })
 }
 
-/// Returns each tick with the clock's reading as it fired, and the readings at rest.
-fn play<C: Rig>(scenario: &Scenario, policy: MissedTicks) -> (Vec<(i64, i64)>, Vec<i64>) {
+#[derive(Clone, Copy)]
+struct Firing {
+    tick: i64,
+    /// What the clock read as the tick fired.
+    now: i64,
+}
+
+struct Recording {
+    firings: Vec<Firing>,
+    /// What the clock read each time that the timer had settled.
+    readings_at_rest: Vec<i64>,
+}
+
+fn play<C: Rig>(scenario: &Scenario, policy: MissedTicks) -> Recording {
     let clock = C::reading(Time::from_micros(scenario.now));
     let shift = |clock: &C, by| clock.step_to(Time::from_micros(clock.now().as_micros() + by));
     let (send, fired) = mpsc::channel();
-    let (inner, mut delays) = (clock.clone(), scenario.callback_delays.clone().into_iter());
+    let callback_clock = clock.clone();
+    let mut delays = scenario.callback_delays.clone().into_iter();
     let callback = move |time: Time| {
-        send.send((time.as_micros(), inner.now().as_micros())).unwrap();
-        shift(&inner, delays.next().unwrap_or(0));
+        send.send(Firing { tick: time.as_micros(), now: callback_clock.now().as_micros() })
+            .unwrap();
+        shift(&callback_clock, delays.next().unwrap_or(0));
     };
     let period = Duration::from_micros(scenario.period as u64);
     let timer = RecurringTimer::new(clock.clone(), period, "drift", callback).unwrap();
     let timer = timer.missed_ticks(policy);
     timer.start_at(Time::from_micros(scenario.start)).unwrap();
-    let rest = |&step: &i64| {
+    let mut readings_at_rest = Vec::new();
+    for &step in scenario.steps.iter().chain(&[0]) {
         clock.settle();
-        let now = clock.now().as_micros();
+        readings_at_rest.push(clock.now().as_micros());
         shift(&clock, step);
-        now
-    };
-    let readings = scenario.steps.iter().chain(&[0]).map(rest).collect();
+    }
     let last = timer.stop(Stop::Now).unwrap();
-    let fired: Vec<_> = fired.iter().collect();
-    assert_eq!(last.map(Time::as_micros), fired.last().map(|tick| tick.0));
-    (fired, readings)
+    let firings: Vec<_> = fired.iter().collect();
+    assert_eq!(last.map(Time::as_micros), firings.last().map(|firing| firing.tick));
+    Recording { firings, readings_at_rest }
 }
 
 proptest! {
@@ -85,17 +98,18 @@ proptest! {
 
     #[test]
     fn tick_k_is_start_plus_k_periods(scenario in scenarios()) {
-        let (fired, readings) = play::<ManualClock>(&scenario, MissedTicks::FireAll);
-        let latest = readings.into_iter().max().unwrap();
+        let Recording { firings, readings_at_rest } =
+            play::<ManualClock>(&scenario, MissedTicks::FireAll);
+        let latest = readings_at_rest.into_iter().max().unwrap();
         let due: Vec<_> = (scenario.start..=latest).step_by(scenario.period as usize).collect();
-        prop_assert_eq!(fired.iter().map(|tick| tick.0).collect::<Vec<_>>(), due);
-        prop_assert!(fired.iter().all(|(tick, now)| now >= tick), "a tick fired early");
+        prop_assert_eq!(firings.iter().map(|firing| firing.tick).collect::<Vec<_>>(), due);
+        prop_assert!(firings.iter().all(|firing| firing.now >= firing.tick), "a tick fired early");
     }
 
     #[test]
     fn realigned_ticks_keep_their_phase_and_stay_near_the_clock(scenario in scenarios()) {
-        let (fired, _) = play::<ManualClock>(&scenario, MissedTicks::Realign { limit: 3 });
-        for (tick, now) in fired {
+        let recording = play::<ManualClock>(&scenario, MissedTicks::Realign { limit: 3 });
+        for Firing { tick, now } in recording.firings {
             prop_assert_eq!((tick - scenario.start) % scenario.period, 0);
             prop_assert!((0..4 * scenario.period).contains(&(now - tick)));
         }

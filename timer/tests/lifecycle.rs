@@ -7,7 +7,8 @@ use std::{thread, time::Duration};
 const SECOND: Duration = Duration::from_secs(1);
 
 fn recording(now_ms: i64) -> (ManualClock, RecurringTimer, mpsc::Receiver<i64>) {
-    let (clock, (send, ticks)) = (ManualClock::new(Time::from_millis(now_ms)), mpsc::channel());
+    let clock = ManualClock::new(Time::from_millis(now_ms));
+    let (send, ticks) = mpsc::channel();
     let timer = RecurringTimer::new(clock.clone(), SECOND, "beat", move |time| {
         assert_eq!(thread::current().name(), Some("beat"));
         send.send(time.as_millis()).unwrap();
@@ -17,7 +18,8 @@ fn recording(now_ms: i64) -> (ManualClock, RecurringTimer, mpsc::Receiver<i64>) 
 
 /// A started timer whose callback stops it, and the results of those stops.
 fn self_stopping(when: Stop) -> (Arc<RecurringTimer>, mpsc::Receiver<Option<Time>>) {
-    let (clock, (send, results)) = (ManualClock::default(), mpsc::channel());
+    let clock = ManualClock::default();
+    let (send, results) = mpsc::channel();
     let own = Arc::new(OnceLock::<Weak<RecurringTimer>>::new());
     let handle = own.clone();
     let callback = move |_| {

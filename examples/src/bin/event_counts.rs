@@ -25,7 +25,7 @@ struct Args {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-struct Happening {
+struct KeyedEvent {
     #[serde(deserialize_with = "rfc_3339")]
     time: Time,
     key: Text,
@@ -40,15 +40,17 @@ fn rfc_3339<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error
 }
 
 fn utc(time: Time) -> String {
-    DateTime::from_timestamp_micros(time.as_micros())
-        .map_or_else(|| time.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
+    match DateTime::from_timestamp_micros(time.as_micros()) {
+        Some(date_time) => date_time.to_rfc3339_opts(SecondsFormat::AutoSi, true),
+        None => time.to_string(),
+    }
 }
 
 fn main() -> std::process::ExitCode {
     run("event_counts", |ssc, args: Args| {
         let counts = ssc
             .input(Files::new(ssc.dir_or(args.dir, SAMPLES)?, Format::json()))
-            .event_time(|event: &Happening| event.time, args.lateness)
+            .event_time(|event: &KeyedEvent| event.time, args.lateness)
             .map(|event| (event.key, ()))
             .count_by_key(EventWindows::tumbling(args.window))
             .map(|(window, key, count)| (utc(window.start), key, count));

@@ -28,11 +28,8 @@ fn main() -> std::process::ExitCode {
                 Some((word.clone(), *total.get()?))
             });
         if let Some(to) = &args.to {
-            totals.map(|(word, total)| (word, total.to_string())).output(KafkaSink::new(
-                brokers,
-                format!("kafka_word_count-{to}"),
-                to,
-            ));
+            let sink = KafkaSink::new(brokers, format!("kafka_word_count-{to}"), to);
+            totals.map(|(word, total)| (word, total.to_string())).output(sink);
         }
         if args.to.is_none() || ssc.saves() {
             ssc.show(&totals);

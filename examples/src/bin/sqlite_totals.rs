@@ -18,6 +18,9 @@ struct Args {
 }
 
 fn add(db: &mut Connection, batch: Batch, counts: Vec<(Text, u64)>) -> Result<(), BoxError> {
+    if counts.is_empty() {
+        return Ok(());
+    }
     let transaction = db.transaction()?;
     let last: i64 = transaction.query_row("SELECT time FROM last_batch", [], |row| row.get(0))?;
     if batch.replayed && last == batch.time.as_millis() {
@@ -33,7 +36,10 @@ fn add(db: &mut Connection, batch: Batch, counts: Vec<(Text, u64)>) -> Result<()
 
 fn main() -> std::process::ExitCode {
     run("sqlite_totals", |ssc, args: Args| {
-        let mut db = args.db.map_or_else(Connection::open_in_memory, Connection::open)?;
+        let mut db = match args.db {
+            Some(file) => Connection::open(file)?,
+            None => Connection::open_in_memory()?,
+        };
         db.execute_batch(
             "CREATE TABLE IF NOT EXISTS totals (word TEXT PRIMARY KEY, count INTEGER);
              CREATE TABLE IF NOT EXISTS last_batch AS SELECT 0 AS time;",
@@ -42,11 +48,7 @@ fn main() -> std::process::ExitCode {
             .text_file_stream(ssc.dir_or(args.dir, SAMPLE_TEXT)?)
             .flat_map(|line| line.words())
             .count_by_value();
-        counts.foreach_batch(
-            move |batch, counts| {
-                if counts.is_empty() { Ok(()) } else { add(&mut db, batch, counts) }
-            },
-        );
+        counts.foreach_batch(move |batch, counts| add(&mut db, batch, counts));
         ssc.show(&counts);
         Ok(())
     })
