@@ -1,124 +1,106 @@
-//! How far a file has been read.
+//! How far a file has been read. Checkpoints hold these types, so their stored form must not change.
 
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::io::unless;
+use crate::io::none_if;
 
-/// So many bytes at each end of what was read make up a file's fingerprint.
-const PRINT: u64 = 256;
+/// A fingerprint samples this many bytes at each end of what it covers.
+const SAMPLE_BYTES: usize = 256;
 
 /// What the checkpoint holds of a file.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cursor {
-    /// Relative to the root, as last seen.
+    /// The file's path below the root, as it was last seen.
     pub(crate) name: OsString,
-    /// The bytes that were used; in a gzip file, of its content.
+    /// How many bytes were used. In a gzip file, these are bytes of its content.
     pub(crate) offset: u64,
-    /// The bytes of the file itself that must stay as they are, and their fingerprint.
+    /// How many bytes of the file itself must stay as they are.
     pub(crate) covered: u64,
-    pub(crate) print: u32,
-    pub(crate) at: Place,
+    #[serde(rename = "print")]
+    covered_crc: u32,
+    #[serde(rename = "at")]
+    pub(crate) state: CursorState,
     pub(crate) has_grown: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Place {
+pub(crate) enum CursorState {
     #[default]
     BetweenRecords,
-    /// In a line whose rest is dropped.
+    /// The cursor is in a line whose rest is dropped.
     Skipping,
-    /// After a line that was taken without its newline.
+    /// The last line was taken without its newline.
     AfterUnendedLine,
-    /// In a gzip file that has more content in the bytes that are covered.
-    InsideArchive,
-    /// In a gzip file that is passed over for good.
+    /// The covered bytes of this gzip file hold more content.
+    #[serde(rename = "InsideArchive")]
+    InsideGzip,
+    /// This gzip file is passed over for good.
     Abandoned,
 }
 
-pub(crate) fn fingerprint(file: &File, covered: u64) -> io::Result<u32> {
-    let (mut bytes, length) = ([0; 2 * PRINT as usize], covered.min(PRINT) as usize);
-    file.read_exact_at(&mut bytes[..length], 0)?;
-    file.read_exact_at(&mut bytes[length..2 * length], covered - length as u64)?;
-    Ok(crc32fast::hash(&bytes[..2 * length]))
-}
-
 impl Cursor {
-    pub(crate) fn witness(&self) -> Witness {
-        Witness(self.covered, self.print)
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint { covered: self.covered, crc: self.covered_crc }
+    }
+
+    /// Notes that the first `length` bytes of `file` must stay as they are now.
+    pub(crate) fn cover(&mut self, file: &File, length: u64) -> io::Result<()> {
+        self.covered_crc = sample_crc(file, length)?;
+        self.covered = length;
+        Ok(())
+    }
+
+    /// Makes the file look rewritten, so that it is read from its start, after a crash too.
+    pub(crate) fn spoil_fingerprint(&mut self) {
+        self.covered_crc = !self.covered_crc;
+    }
+
+    pub(crate) fn rewind(&mut self) {
+        let name = std::mem::take(&mut self.name);
+        *self = Self { name, has_grown: self.has_grown, ..Self::default() };
     }
 }
 
-/// Tells whether a file still begins as it did when a cursor had covered so many bytes.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Witness(u64, u32);
+/// Tells whether a file still begins as it did.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "(u64, u32)", into = "(u64, u32)")]
+pub(crate) struct Fingerprint {
+    covered: u64,
+    crc: u32,
+}
 
-impl Witness {
-    pub(crate) fn holds_for(self, file: &File) -> io::Result<bool> {
-        Ok(self.0 == 0
-            || unless(ErrorKind::UnexpectedEof, fingerprint(file, self.0))? == Some(self.1))
+impl Fingerprint {
+    pub(crate) fn matches(self, file: &File) -> io::Result<bool> {
+        if self.covered == 0 {
+            return Ok(true);
+        }
+        let crc = none_if(ErrorKind::UnexpectedEof, sample_crc(file, self.covered))?;
+        Ok(crc == Some(self.crc))
     }
 }
 
-/// A file's cursor, and what this run has seen of it.
-pub(crate) struct Tracked {
-    pub(crate) cursor: Cursor,
-    pub(crate) size: u64,
-    pub(crate) modified: SystemTime,
-    /// When the size or the time last changed.
-    pub(crate) changed: Instant,
-    /// Whether it was opened, and found unchanged long enough after its last change that another
-    /// change could not hide behind the same modification time.
-    pub(crate) is_examined: bool,
-    /// Whether it ends in part of a record, which waits for the file to settle.
-    pub(crate) has_tail: bool,
-    /// Goes up whenever it is found truncated or rewritten.
-    pub(crate) rewrites: u32,
+impl From<(u64, u32)> for Fingerprint {
+    fn from((covered, crc): (u64, u32)) -> Self {
+        Self { covered, crc }
+    }
 }
 
-impl Tracked {
-    pub(crate) fn new(cursor: Cursor) -> Self {
-        Self {
-            cursor,
-            size: 0,
-            modified: SystemTime::UNIX_EPOCH,
-            changed: Instant::now(),
-            is_examined: false,
-            has_tail: false,
-            rewrites: 0,
-        }
+impl From<Fingerprint> for (u64, u32) {
+    fn from(fingerprint: Fingerprint) -> Self {
+        (fingerprint.covered, fingerprint.crc)
     }
+}
 
-    pub(crate) fn observe(&mut self, metadata: &Metadata) {
-        let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-        if (metadata.len(), modified) != (self.size, self.modified) {
-            self.has_tail = false;
-            self.cursor.has_grown |= self.size > 0 && metadata.len() > self.size;
-            (self.size, self.modified, self.changed, self.is_examined) =
-                (metadata.len(), modified, Instant::now(), false);
-        }
-    }
-
-    /// The file system's clock is the system's, whatever the job's is.
-    pub(crate) fn unchanged_for(&self) -> Duration {
-        self.modified.elapsed().unwrap_or_default().max(self.changed.elapsed())
-    }
-
-    pub(crate) fn has_settled(&self, settle: [Duration; 2]) -> bool {
-        self.unchanged_for() >= settle[usize::from(self.cursor.has_grown)]
-    }
-
-    /// The bytes of the file that wait to be read. A gzip file waits whole until it is done.
-    pub(crate) fn unread(&self) -> u64 {
-        match self.cursor.at {
-            Place::InsideArchive => self.size,
-            Place::Abandoned => 0,
-            _ => self.size.saturating_sub(self.cursor.covered),
-        }
-    }
+fn sample_crc(file: &File, covered: u64) -> io::Result<u32> {
+    let length = covered.min(SAMPLE_BYTES as u64) as usize;
+    let mut samples = [0; 2 * SAMPLE_BYTES];
+    let samples = &mut samples[..2 * length];
+    file.read_exact_at(&mut samples[..length], 0)?;
+    file.read_exact_at(&mut samples[length..], covered - length as u64)?;
+    Ok(crc32fast::hash(samples))
 }

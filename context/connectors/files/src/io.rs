@@ -1,19 +1,20 @@
-//! Small helpers for system calls.
+//! Small helpers for the errors of system calls.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
 /// Adds what was being done, and to what, to an error.
-pub(crate) fn failed<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error + 'a {
+pub(crate) fn failed_to<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error {
     move |error| {
         io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
     }
 }
 
 /// Turns an error of the `expected` kind into `None`.
-pub(crate) fn unless<T>(expected: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn none_if<T>(expected: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == expected => Ok(None),
-        result => result.map(Some),
+        Err(error) => Err(error),
     }
 }

@@ -3,6 +3,13 @@
 //! [`Files`] follows the files in a directory. [`text_sink`] and [`json_sink`] save each batch as a
 //! directory of parts. This crate builds on `microbeat-dstream` and `microbeat-formats`.
 //!
+//! The source works in three steps:
+//!
+//! 1. `tracker` lists the files that a `pattern` stands for, and queues those that have changed.
+//! 2. `open_file` cuts what is new in one of them into splits, as a `plain` or a `gzip` file, and moves
+//!    its `cursor`. The cursors are the source's position in a checkpoint.
+//! 3. A `reader` on any worker loads each split, checks that its file is unchanged, and parses it.
+//!
 //! ```
 //! use microbeat_dstream::{DStreamGraph, Engine, Settings, Time};
 //! use microbeat_files::{Files, text_sink};
@@ -21,14 +28,18 @@
 //! # Ok::<(), microbeat_dstream::BoxError>(())
 //! ```
 
-mod archive;
 mod cursor;
+mod file_id;
+mod gzip;
 mod io;
-mod listing;
 mod open_file;
+mod pattern;
+mod plain;
+mod reader;
 mod sink;
 mod source;
 mod split;
+mod tracked;
 mod tracker;
 
 pub use sink::{json_sink, text_sink};

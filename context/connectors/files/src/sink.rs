@@ -1,8 +1,8 @@
-//! Workers write into a hidden directory as records arrive, and one rename shows the batch.
+//! Workers write into a hidden staging directory as records arrive, and one rename shows the batch.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use microbeat_dstream::{
@@ -11,12 +11,11 @@ use microbeat_dstream::{
 use microbeat_formats::{TextLine, write_text_line};
 use serde::Serialize;
 
-use crate::io::{failed, unless};
+use crate::io::{failed_to, none_if};
 
-const BUFFER: usize = 128 << 10;
-
-/// In the year 2286. A name with more digits is no batch, but something like `counts-20270101083000`.
-const FAR_FUTURE: i64 = 10_000_000_000_000;
+const WRITE_BUFFER_BYTES: usize = 128 << 10;
+/// This is in the year 2286. A name with a larger number, like `counts-20270101083000`, is no batch.
+const FAR_FUTURE_MILLIS: i64 = 10_000_000_000_000;
 
 /// Saves each batch as `PREFIX-<batch time in ms>/part-NNNNN`, one record a line.
 pub fn text_sink<T: TextLine + 'static>(prefix: &OsStr) -> impl Sink<T> + use<T> {
@@ -33,87 +32,109 @@ pub fn json_sink<T: Serialize + 'static>(prefix: &OsStr) -> impl Sink<T> + use<T
     })
 }
 
+/// The names that a prefix gives to batches and to staging directories.
+struct Layout {
+    dir: PathBuf,
+    /// A batch's name is this and its time: `counts-`.
+    batch_stem: OsString,
+    /// A staging directory's name is this and its run: `.counts-unfinished-`.
+    staging_stem: OsString,
+}
+
+impl Layout {
+    fn new(prefix: &OsStr) -> Self {
+        // The dash comes first, so that the prefix `out/` gives `out/-1000`.
+        let path = PathBuf::from(concat(prefix, "-"));
+        let dir = match path.parent() {
+            Some(dir) if !dir.as_os_str().is_empty() => dir,
+            _ => Path::new("."),
+        };
+        let batch_stem = path.file_name().unwrap_or_default().to_owned();
+        let staging_stem = concat(concat(".", &batch_stem), "unfinished-");
+        Self { dir: dir.to_owned(), batch_stem, staging_stem }
+    }
+
+    fn batch_dir(&self, time: Time) -> PathBuf {
+        self.dir.join(concat(&self.batch_stem, time.as_millis().to_string()))
+    }
+
+    /// This directory lasts as long as the run.
+    fn staging_dir(&self, run: u64) -> PathBuf {
+        self.dir.join(concat(&self.staging_stem, format!("{run:016x}")))
+    }
+
+    fn staged_batch_dir(&self, run: u64) -> PathBuf {
+        self.staging_dir(run).join("batch")
+    }
+
+    fn parse_batch_time(&self, name: &OsStr) -> Option<Time> {
+        let millis = strip_stem(name, &self.batch_stem)?.parse().ok()?;
+        if millis < FAR_FUTURE_MILLIS { Some(Time::from_millis(millis)) } else { None }
+    }
+
+    fn is_staging_dir(&self, name: &OsStr) -> bool {
+        let Some(run) = strip_stem(name, &self.staging_stem) else { return false };
+        run.len() == 16 && u64::from_str_radix(run, 16).is_ok()
+    }
+}
+
+fn concat(start: impl AsRef<OsStr>, end: impl AsRef<OsStr>) -> OsString {
+    OsString::from_iter([start.as_ref(), end.as_ref()])
+}
+
+fn strip_stem<'a>(name: &'a OsStr, stem: &OsStr) -> Option<&'a str> {
+    let rest = name.as_encoded_bytes().strip_prefix(stem.as_encoded_bytes())?;
+    str::from_utf8(rest).ok()
+}
+
 struct FileSink<F> {
     kind: &'static str,
-    dir: PathBuf,
-    /// The last part of the prefix, and a dash.
-    stem: OsString,
-    write: F,
-    /// Set in the process that commits.
+    layout: Layout,
+    encode: F,
+    /// Only the process that commits has this.
     opened: Option<SinkContext>,
 }
 
 impl<F> FileSink<F> {
-    fn new(kind: &'static str, prefix: &OsStr, write: F) -> Self {
-        let path = PathBuf::from(joined(&[prefix, "-".as_ref()]));
-        let dir = path
-            .parent()
-            .filter(|dir| !dir.as_os_str().is_empty())
-            .unwrap_or(Path::new("."))
-            .to_owned();
-        Self {
-            kind,
-            dir,
-            stem: path.file_name().unwrap_or_default().to_owned(),
-            write,
-            opened: None,
-        }
+    fn new(kind: &'static str, prefix: &OsStr, encode: F) -> Self {
+        Self { kind, layout: Layout::new(prefix), encode, opened: None }
     }
 
-    fn staging_stem(&self) -> OsString {
-        joined(&[".".as_ref(), &self.stem, "unfinished-".as_ref()])
-    }
-
-    /// Lasts as long as the run. Each batch is made in `batch` inside it.
-    fn staging(&self, context: &SinkContext) -> PathBuf {
-        self.dir.join(joined(&[&self.staging_stem(), format!("{:016x}", context.run).as_ref()]))
-    }
-
-    /// Clears away what crashes left, and finds the latest batch.
-    fn survey(&self) -> io::Result<Option<Time>> {
-        let (mut latest, staging_stem) = (None, self.staging_stem());
-        for entry in fs::read_dir(&self.dir)? {
-            let name = entry?.file_name();
-            let after = |stem: &OsStr| {
-                str::from_utf8(name.as_encoded_bytes().strip_prefix(stem.as_encoded_bytes())?).ok()
-            };
-            if after(&staging_stem)
-                .is_some_and(|run| run.len() == 16 && u64::from_str_radix(run, 16).is_ok())
-            {
-                fs::remove_dir_all(self.dir.join(&name))?;
+    /// Makes this run's staging directory, removes those of crashed runs, and finds the latest batch.
+    fn take_over(&self, run: u64) -> io::Result<Option<Time>> {
+        DirStorage::create_dir(&self.layout.dir)?;
+        let mut latest = None;
+        for entry in fs::read_dir(&self.layout.dir)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            if self.layout.is_staging_dir(&name) {
+                fs::remove_dir_all(entry.path())?;
             }
-            let millis = after(&self.stem).and_then(|millis| millis.parse().ok());
-            latest =
-                latest.max(millis.filter(|&millis| millis < FAR_FUTURE).map(Time::from_millis));
+            latest = latest.max(self.layout.parse_batch_time(&name));
         }
+        fs::create_dir(self.layout.staging_dir(run))?;
         Ok(latest)
     }
 
-    fn publish(&self, context: &SinkContext, batch: Batch) -> io::Result<()> {
-        let staged = self.staging(context).join("batch");
-        let target =
-            self.dir.join(joined(&[&self.stem, batch.time.as_millis().to_string().as_ref()]));
-        let publish = || {
-            if !target.try_exists()? {
-                File::create(staged.join("_SUCCESS"))?;
-                context.durable.then(|| DirStorage::sync_dir(&staged)).transpose()?;
-                fs::rename(&staged, &target)?;
-            } else if batch.replayed {
-                fs::remove_dir_all(&staged)?;
-            } else {
-                return Err(io::Error::new(
-                    io::ErrorKind::AlreadyExists,
-                    "it exists already, so another job must be using this prefix",
-                ));
+    fn publish(&self, batch: Batch, target: &Path, context: &SinkContext) -> io::Result<()> {
+        let staged = self.layout.staged_batch_dir(context.run);
+        if !target.try_exists()? {
+            File::create(staged.join("_SUCCESS"))?;
+            if context.durable {
+                DirStorage::sync_dir(&staged)?;
             }
-            context.durable.then(|| DirStorage::sync_dir(&self.dir)).transpose().map(drop)
-        };
-        publish().map_err(failed("save", &target))
+            fs::rename(&staged, target)?;
+        } else if batch.replayed {
+            fs::remove_dir_all(&staged)?;
+        } else {
+            let cause = "it exists already, so another job must be using this prefix";
+            return Err(io::Error::new(ErrorKind::AlreadyExists, cause));
+        }
+        if context.durable {
+            DirStorage::sync_dir(&self.layout.dir)?;
+        }
+        Ok(())
     }
-}
-
-fn joined(parts: &[&OsStr]) -> OsString {
-    parts.iter().copied().collect()
 }
 
 impl<T, F> Sink<T> for FileSink<F>
@@ -129,60 +150,65 @@ where
     }
 
     fn open(&mut self, context: SinkContext) -> Result<Option<Time>, BoxError> {
-        let staging = self.staging(&context);
-        let latest = DirStorage::create_dir(&self.dir)
-            .and_then(|()| self.survey())
-            .and_then(|latest| fs::create_dir(staging).map(|()| latest));
+        let latest =
+            self.take_over(context.run).map_err(failed_to("write in", &self.layout.dir))?;
         self.opened = Some(context);
-        Ok(latest.map_err(failed("write in", &self.dir))?)
+        Ok(latest)
     }
 
     fn join(&mut self, context: SinkContext) -> Result<(), BoxError> {
-        if self.staging(&context).is_dir() {
+        if self.layout.staging_dir(context.run).is_dir() {
             return Ok(());
         }
-        Err(format!(
+        let message = format!(
             "the directory {} is not shared: this process does not see what process 0 wrote there",
-            self.dir.display()
-        )
-        .into())
+            self.layout.dir.display()
+        );
+        Err(message.into())
     }
 
     fn writer(
         &mut self,
         context: SinkContext,
     ) -> Result<impl SinkWriter<T, bool> + use<T, F>, BoxError> {
-        let path = self.staging(&context).join(format!("batch/part-{:05}", context.worker));
+        let dir = self.layout.staged_batch_dir(context.run);
         Ok(PartWriter {
-            path,
+            path: dir.join(format!("part-{:05}", context.worker)),
+            dir,
             file: None,
             buffer: Vec::new(),
-            write: self.write,
+            encode: self.encode,
             durable: context.durable,
         })
     }
 
-    fn commit(&mut self, batch: Batch, parts: Vec<bool>) -> Result<(), BoxError> {
-        Ok(self
-            .opened
-            .iter()
-            .filter(|_| parts.contains(&true))
-            .try_for_each(|context| self.publish(context, batch))?)
+    fn commit(&mut self, batch: Batch, wrote_file: Vec<bool>) -> Result<(), BoxError> {
+        if let Some(context) = &self.opened
+            && wrote_file.contains(&true)
+        {
+            let target = self.layout.batch_dir(batch.time);
+            self.publish(batch, &target, context).map_err(failed_to("save", &target))?;
+        }
+        Ok(())
     }
 }
 
 impl<F> Drop for FileSink<F> {
     fn drop(&mut self) {
-        // If this fails, the next start clears it away.
-        self.opened.iter().for_each(|context| drop(fs::remove_dir_all(self.staging(context))));
+        if let Some(context) = &self.opened {
+            // If this fails, the next start removes the directory.
+            let _ = fs::remove_dir_all(self.layout.staging_dir(context.run));
+        }
     }
 }
 
 struct PartWriter<F> {
+    dir: PathBuf,
     path: PathBuf,
+    /// The file is made at the first flush, so that an empty share makes none.
     file: Option<File>,
     buffer: Vec<u8>,
-    write: F,
+    encode: F,
     durable: bool,
 }
 
@@ -190,28 +216,28 @@ impl<F> PartWriter<F> {
     fn flush(&mut self) -> io::Result<()> {
         let file = match &mut self.file {
             Some(file) => file,
-            // Not its parent too: if that is gone, another job has taken over.
-            closed => {
-                unless(
-                    io::ErrorKind::AlreadyExists,
-                    self.path.parent().map_or(Ok(()), fs::create_dir),
-                )?;
-                closed.insert(File::create(&self.path)?)
+            None => {
+                // The parent is not made again: if it is gone, another job has taken over.
+                none_if(ErrorKind::AlreadyExists, fs::create_dir(&self.dir))?;
+                self.file.insert(File::create(&self.path)?)
             }
         };
-        file.write_all(&self.buffer).map(|()| self.buffer.clear())
+        file.write_all(&self.buffer)?;
+        self.buffer.clear();
+        Ok(())
     }
 }
 
-impl<T, F: Fn(&T, &mut Vec<u8>) -> Result<(), BoxError> + 'static> SinkWriter<T, bool>
-    for PartWriter<F>
+impl<T, F> SinkWriter<T, bool> for PartWriter<F>
+where
+    F: Fn(&T, &mut Vec<u8>) -> Result<(), BoxError> + 'static,
 {
     fn write(&mut self, _: &Origin, records: &mut Vec<T>) -> Result<(), BoxError> {
         for record in records {
-            (self.write)(record, &mut self.buffer)?;
+            (self.encode)(record, &mut self.buffer)?;
             self.buffer.push(b'\n');
-            if self.buffer.len() >= BUFFER {
-                self.flush().map_err(failed("write", &self.path))?;
+            if self.buffer.len() >= WRITE_BUFFER_BYTES {
+                self.flush().map_err(failed_to("write", &self.path))?;
             }
         }
         Ok(())
@@ -219,10 +245,12 @@ impl<T, F: Fn(&T, &mut Vec<u8>) -> Result<(), BoxError> + 'static> SinkWriter<T,
 
     fn prepare(&mut self, _: Batch) -> Result<bool, BoxError> {
         if !self.buffer.is_empty() {
-            self.flush().map_err(failed("write", &self.path))?;
+            self.flush().map_err(failed_to("write", &self.path))?;
         }
         let Some(file) = self.file.take() else { return Ok(false) };
-        self.durable.then(|| file.sync_all()).transpose().map_err(failed("write", &self.path))?;
+        if self.durable {
+            file.sync_all().map_err(failed_to("write", &self.path))?;
+        }
         Ok(true)
     }
 }

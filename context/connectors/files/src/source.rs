@@ -1,20 +1,21 @@
-//! Follows the files in a directory.
-
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use microbeat_dstream::{
-    Backlog, BoxError, Changes, Data, Demand, Recovery, Source, SourceContext, SplitReader, Supply,
+    Backlog, BoxError, Changes, Data, Demand, NoticeKind, Recovery, Source, SourceContext,
+    SplitReader, Supply,
 };
 use microbeat_formats::{Format, Parser};
 
-use crate::listing::Pattern;
-use crate::open_file::{OpenFile, Step};
-use crate::split::{FileReader, FileSplit};
-use crate::tracker::{self, Tracker};
-
-/// How long an unended last line waits in a file that appeared whole, and in one seen to grow.
-const SETTLE: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(60 * 60)];
+use crate::file_id::FileId;
+use crate::io::failed_to;
+use crate::open_file::OpenFile;
+use crate::pattern::Pattern;
+use crate::reader::FileReader;
+use crate::split::FileSplit;
+use crate::tracked::SettleTimes;
+use crate::tracker::{POLL_INTERVAL, Tracker};
 
 /// A source that reads each file in a directory once, and then whatever is appended to it.
 ///
@@ -25,27 +26,27 @@ const SETTLE: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(60 *
 #[must_use]
 pub struct Files<T> {
     pattern: Pattern,
-    format: Parser<T>,
+    parser: Parser<T>,
     skip_existing: bool,
-    settle: [Duration; 2],
+    settle_times: SettleTimes,
     tracker: Tracker,
+    /// Whether no checkpoint knows this source.
     is_new: bool,
-    current: Option<OpenFile>,
+    open_file: Option<OpenFile>,
     context: Option<SourceContext>,
 }
 
 impl<T> Files<T> {
     /// The files at `path`, in `format`. A directory that is missing or unreadable fails the start.
     pub fn new(path: impl Into<PathBuf>, format: Format<T>) -> Self {
-        let (pattern, tracker) = (Pattern::new(path.into()), Tracker::default());
         Self {
-            pattern,
-            format: format.into(),
+            pattern: Pattern::new(path.into()),
+            parser: format.into(),
             skip_existing: false,
-            settle: SETTLE,
-            tracker,
+            settle_times: SettleTimes::default(),
+            tracker: Tracker::default(),
             is_new: true,
-            current: None,
+            open_file: None,
             context: None,
         }
     }
@@ -58,7 +59,47 @@ impl<T> Files<T> {
     /// How long a file must stay unchanged before a last line with no newline counts as complete.
     /// By default a minute, or an hour if the file was seen to grow. When draining, it counts at once.
     pub fn settle_after(self, unchanged: Duration) -> Self {
-        Self { settle: [unchanged; 2], ..self }
+        Self { settle_times: SettleTimes { whole: unchanged, grown: unchanged }, ..self }
+    }
+}
+
+impl<T: Data> Files<T> {
+    /// Gives `None` if the file was renamed or removed since the last look.
+    fn open(&mut self, id: FileId, context: &SourceContext) -> io::Result<Option<OpenFile>> {
+        let tracked = self.tracker.file_mut(id);
+        let path = self.pattern.root.join(&tracked.cursor.name);
+        OpenFile::open(id, &path, tracked, self.parser.framing(), context)
+            .map_err(failed_to("read", &path))
+    }
+
+    fn skip_queued_files(&mut self, context: &SourceContext) -> io::Result<()> {
+        let mut skipped = 0;
+        while let Some(id) = self.tracker.next_in_queue() {
+            if let Some(file) = self.open(id, context)? {
+                file.skip_all(&mut self.tracker.file_mut(id).cursor)?;
+                skipped += 1;
+            }
+        }
+        let message =
+            format!("skipped the {skipped} files that were in {} at the start", self.pattern);
+        context.notify(NoticeKind::InputSkipped, message);
+        Ok(())
+    }
+
+    /// Cuts a split from the open file, or closes the file if it has no more.
+    fn cut_open_file(
+        &mut self,
+        max_records: Option<u64>,
+        context: &SourceContext,
+    ) -> io::Result<Option<FileSplit>> {
+        let Some(file) = &mut self.open_file else { return Ok(None) };
+        let tracked = self.tracker.file_mut(file.id);
+        let is_final = context.is_draining() || file.has_settled(tracked, self.settle_times)?;
+        let split = file.next_split(tracked, is_final, max_records, context)?;
+        if split.is_none() {
+            self.open_file = None;
+        }
+        Ok(split)
     }
 }
 
@@ -75,73 +116,67 @@ impl<T: Data> Source for Files<T> {
     }
 
     fn reader(&self) -> impl SplitReader<FileSplit, T> + use<T> {
-        FileReader::new(self.pattern.clone(), self.format.clone())
+        FileReader::new(self.pattern.clone(), self.parser.clone())
     }
 
     fn restore(&mut self, saved: Option<&Changes>) -> Result<(), BoxError> {
-        (self.is_new, self.current) = (saved.is_none(), None);
-        self.tracker = Tracker::new(saved.map_or(Ok(Vec::new()), Changes::decode)?, self.settle);
+        let cursors = match saved {
+            Some(saved) => saved.decode()?,
+            None => Vec::new(),
+        };
+        self.tracker = Tracker::new(cursors, self.settle_times);
+        self.is_new = saved.is_none();
+        self.open_file = None;
         // After a rollback, a backlog that is not yet known must not look like none to a watermark.
-        Ok(self.context.iter().try_for_each(|context| self.tracker.scan(&self.pattern, context))?)
+        if let Some(context) = &self.context {
+            self.tracker.scan(&self.pattern, context)?;
+        }
+        Ok(())
     }
 
     fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
-        self.format.check()?;
+        self.parser.check()?;
         self.tracker.scan(&self.pattern, &context)?;
         if self.skip_existing && self.is_new {
-            let mut skipped = 0;
-            while let Some((id, tracked)) = self.tracker.next_changed() {
-                if let Some(mut file) =
-                    OpenFile::open(&self.pattern, id, tracked, self.format.framing(), &context)?
-                {
-                    file.skip_all(tracked)?;
-                    skipped += 1;
-                }
-            }
-            let message =
-                format!("skipped the {skipped} files that were in {} at the start", self.pattern);
-            context.notify(microbeat_dstream::NoticeKind::InputSkipped, message);
+            self.skip_queued_files(&context)?;
         }
         self.context = Some(context);
         Ok(())
     }
 
     fn plan(&mut self, demand: &mut Demand<'_, FileSplit>) -> Result<Supply, BoxError> {
-        let Some(context) = &self.context else { return Ok(Supply::Open) };
-        let (is_thorough, mut has_looked) = (demand.is_thorough() || context.is_draining(), false);
+        let Some(context) = self.context.clone() else { return Ok(Supply::Open) };
+        let is_thorough = demand.is_thorough() || context.is_draining();
+        let mut has_looked = false;
         loop {
-            if let Some(file) = &mut self.current {
-                let tracked = self.tracker.touch(file.id);
-                let is_final = context.is_draining() || file.has_settled(tracked, self.settle)?;
-                match file.step(tracked, is_final, demand.max_records(), context)? {
-                    Step::Split(split) => {
-                        demand.offer_from(file.id.inode, None, *split);
-                        return Ok(Supply::Open);
-                    }
-                    Step::Done => self.current = None,
+            if let Some(split) = self.cut_open_file(demand.max_records(), &context)? {
+                demand.offer_from(split.id.inode, None, split);
+                return Ok(Supply::Open);
+            }
+            if let Some(id) = self.tracker.next_in_queue() {
+                self.open_file = self.open(id, &context)?;
+                // The file has moved since the look, and a thorough answer must find it.
+                if self.open_file.is_none() && is_thorough {
+                    has_looked = false;
                 }
-            } else if let Some((id, tracked)) = self.tracker.next_changed() {
-                self.current =
-                    OpenFile::open(&self.pattern, id, tracked, self.format.framing(), context)?;
-                // It was renamed or removed since the look, so that look is no longer the last word.
-                has_looked &= self.current.is_some() || !is_thorough;
-            } else if !std::mem::replace(&mut has_looked, true) {
-                self.tracker.look(&self.pattern, is_thorough, context)?;
+            } else if !has_looked {
+                self.tracker.look(&self.pattern, is_thorough, &context)?;
+                has_looked = true;
             } else {
-                demand.poll_within(tracker::POLL);
+                demand.poll_within(POLL_INTERVAL);
                 return Ok(if context.is_draining() { Supply::Ended } else { Supply::Open });
             }
         }
     }
 
     fn split_read(&mut self, split: FileSplit) {
-        if let Some((id, rewrites)) = split.spoiled() {
-            self.tracker.distrust(id, rewrites);
+        if let Some(stale) = split.cut_from {
+            self.tracker.distrust(split.id, stale.rewrites);
         }
     }
 
     fn seal(&mut self) -> Backlog {
-        self.tracker.backlog(&self.pattern, self.current.is_some())
+        self.tracker.backlog(&self.pattern, self.open_file.is_some())
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {

@@ -1,34 +1,41 @@
 //! Notices files that come, change and go, at a cost that stays small beside the time between looks.
+//!
+//! A look is either a scan, which lists all files, or a poll of the few that changed last.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::io;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use foldhash::{HashMap, HashSet};
 use microbeat_dstream::codec::CodecError;
 use microbeat_dstream::{Backlog, Changes, NoticeKind, SourceContext};
 
-use crate::cursor::{Cursor, Tracked};
-use crate::listing::{FileId, Found, Pattern};
+use crate::cursor::Cursor;
+use crate::file_id::FileId;
+use crate::pattern::Pattern;
+use crate::tracked::{SettleTimes, TrackedFile};
 
-pub(crate) const POLL: Duration = Duration::from_millis(50);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A scan is followed by a pause of this many times its length.
 const PAUSE_FACTOR: u32 = 40;
-/// Between scans, the files that changed last are still looked at.
+/// This many of the files that changed last are polled between scans.
 const HOT_FILES: usize = 64;
-/// So few can be listed for every batch.
+/// Up to this many files are cheap enough to list for every batch.
 const FEW_FILES: usize = 256;
-/// A watermark stands still for any waiting file that is unread, so there is no need to name all.
+/// A watermark stands still for any waiting file that is unread, so a backlog need not name all.
 const MAX_PARTITIONS: usize = 64;
+/// Stands in a backlog for the files that it does not name.
+const OTHER_PARTITIONS: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(crate) struct Tracker {
-    files: HashMap<FileId, Tracked>,
-    settle: [Duration; 2],
-    /// To be opened, oldest first.
+    files: HashMap<FileId, TrackedFile>,
+    settle_times: SettleTimes,
+    /// The files to open, oldest first.
     queue: VecDeque<FileId>,
     hot: Vec<FileId>,
-    /// Files that may have changed since the last save, with their cursor as it was saved.
+    /// The files that may have changed since the last save, each with its saved cursor if it has one.
     unsaved: HashMap<FileId, Option<Cursor>>,
     next_scan: Option<Instant>,
     next_poll: Option<Instant>,
@@ -39,34 +46,33 @@ fn is_due(time: Option<Instant>) -> bool {
 }
 
 impl Tracker {
-    pub(crate) fn new(saved: Vec<(FileId, Cursor)>, settle: [Duration; 2]) -> Self {
-        Self {
-            files: saved.into_iter().map(|(id, cursor)| (id, Tracked::new(cursor))).collect(),
-            settle,
-            ..Self::default()
-        }
+    pub(crate) fn new(saved: Vec<(FileId, Cursor)>, settle_times: SettleTimes) -> Self {
+        let files = saved.into_iter().map(|(id, cursor)| (id, TrackedFile::new(cursor))).collect();
+        Self { files, settle_times, ..Self::default() }
     }
 
-    /// A file that is known, for a change of its cursor.
-    pub(crate) fn touch(&mut self, id: FileId) -> &mut Tracked {
+    /// A known file, whose cursor the caller may move.
+    pub(crate) fn file_mut(&mut self, id: FileId) -> &mut TrackedFile {
         let tracked =
             self.files.get_mut(&id).expect("files are forgotten only while none is open or queued");
         self.unsaved.entry(id).or_insert_with(|| Some(tracked.cursor.clone()));
         tracked
     }
 
-    /// A reader found a change that the cursor's fingerprint may not cover. Unless that is old news,
-    /// this spoils the fingerprint, so that the file is read from its start, after a crash too.
-    pub(crate) fn distrust(&mut self, id: FileId, rewrites: u32) {
-        if self.files.get(&id).is_some_and(|tracked| tracked.rewrites == rewrites) {
-            let tracked = self.touch(id);
-            tracked.cursor.print = !tracked.cursor.print;
-            (tracked.rewrites, tracked.is_examined) = (rewrites + 1, false);
-        }
+    pub(crate) fn next_in_queue(&mut self) -> Option<FileId> {
+        self.queue.pop_front()
     }
 
-    pub(crate) fn next_changed(&mut self) -> Option<(FileId, &mut Tracked)> {
-        self.queue.pop_front().map(|id| (id, self.touch(id)))
+    /// Has a file read from its start, because a reader found a change that the cursor's fingerprint
+    /// may not cover. The count of rewrites tells whether that change is known already.
+    pub(crate) fn distrust(&mut self, id: FileId, rewrites_at_cut: u32) {
+        if self.files.get(&id).is_none_or(|tracked| tracked.rewrites != rewrites_at_cut) {
+            return;
+        }
+        let tracked = self.file_mut(id);
+        tracked.cursor.spoil_fingerprint();
+        tracked.rewrites += 1;
+        tracked.is_examined = false;
     }
 
     /// Fills the queue, which must be empty.
@@ -77,106 +83,121 @@ impl Tracker {
         context: &SourceContext,
     ) -> io::Result<()> {
         if is_thorough || is_due(self.next_scan) {
-            return self.scan(pattern, context);
+            self.scan(pattern, context)?;
         } else if is_due(self.next_poll) {
-            for id in &self.hot {
-                let tracked = self.files.get_mut(id).expect("each scan renews the hot files");
-                // One that has moved is left to the next scan.
-                let metadata = std::fs::metadata(pattern.root.join(&tracked.cursor.name)).ok();
-                metadata
-                    .iter()
-                    .filter(|metadata| FileId::of(metadata) == *id)
-                    .for_each(|metadata| tracked.observe(metadata));
-            }
-            self.enqueue(self.hot.clone());
+            self.poll_hot_files(pattern);
         }
         Ok(())
     }
 
+    fn poll_hot_files(&mut self, pattern: &Pattern) {
+        for id in &self.hot {
+            let tracked = self.files.get_mut(id).expect("each scan renews the hot files");
+            // A file that has moved is left to the next scan.
+            if let Ok(metadata) = fs::metadata(pattern.root.join(&tracked.cursor.name))
+                && FileId::of(&metadata) == *id
+            {
+                tracked.observe(&metadata);
+            }
+        }
+        self.fill_queue(self.hot.clone());
+    }
+
     pub(crate) fn scan(&mut self, pattern: &Pattern, context: &SourceContext) -> io::Result<()> {
         let began = Instant::now();
-        let mut missing: HashSet<FileId> = self.files.keys().copied().collect();
+        let mut missing = self.files.keys().copied().collect();
         self.list(pattern, &mut missing)?;
         if !missing.is_empty() {
             // A listing can miss a file that is being renamed, which would then be read again.
             self.list(pattern, &mut missing)?;
         }
-        for (id, gone) in missing.into_iter().filter_map(|id| self.files.remove_entry(&id)) {
-            let path = pattern.root.join(&gone.cursor.name);
-            let loss = match gone.unread() {
-                0 => "after all that was seen of it was read".into(),
-                unread => format!("with {unread} bytes unread"),
-            };
-            context.notify(
-                NoticeKind::FileVanished,
-                format_args!("the file that was {} is gone, {loss}", path.display()),
-            );
-            self.unsaved.entry(id).or_insert(Some(gone.cursor));
+        for id in missing {
+            self.forget(id, pattern, context);
         }
-        let mut by_age: Vec<_> = self
-            .files
-            .iter()
-            .map(|(&id, tracked)| (std::cmp::Reverse(tracked.modified), id))
-            .collect();
-        if by_age.len() > HOT_FILES {
-            by_age.select_nth_unstable_by_key(HOT_FILES, |(age, _)| *age);
-        }
-        self.hot = by_age.iter().take(HOT_FILES).map(|(_, id)| *id).collect();
-        self.enqueue(by_age.into_iter().map(|(_, id)| id).collect());
+        self.renew_hot_files();
+        self.fill_queue(self.files.keys().copied().collect());
         if !context.is_durable() {
             self.unsaved.clear();
         }
-        self.pause_after(began);
+        self.schedule_next_scan(began.elapsed());
         Ok(())
     }
 
-    fn pause_after(&mut self, began: Instant) {
-        self.next_scan = Some(Instant::now() + POLL.max(began.elapsed() * PAUSE_FACTOR));
-    }
-
+    /// Observes every file that is listed, and takes it out of `missing`.
     fn list(&mut self, pattern: &Pattern, missing: &mut HashSet<FileId>) -> io::Result<()> {
-        let inodes: HashSet<u64> = missing.iter().map(|id| id.inode).collect();
-        pattern.list(&|inode| inodes.contains(&inode), &mut |Found { name, metadata, matches }| {
-            let id = FileId::of(&metadata);
-            if matches && !self.files.contains_key(&id) {
-                self.files.insert(id, Tracked::new(Cursor::default()));
-                self.unsaved.entry(id).or_insert(None);
-            }
-            if let Some(tracked) = self.files.get_mut(&id) {
-                missing.remove(&id);
-                tracked.cursor.name = name.into();
-                tracked.observe(&metadata);
-            }
-        })
+        let followed: HashSet<u64> = missing.iter().map(|id| id.inode).collect();
+        pattern.list(
+            |inode| followed.contains(&inode),
+            |listed| {
+                let id = FileId::of(&listed.metadata);
+                if listed.matches && !self.files.contains_key(&id) {
+                    self.files.insert(id, TrackedFile::new(Cursor::default()));
+                    self.unsaved.entry(id).or_insert(None);
+                }
+                if let Some(tracked) = self.files.get_mut(&id) {
+                    missing.remove(&id);
+                    tracked.cursor.name = listed.name.into();
+                    tracked.observe(&listed.metadata);
+                }
+            },
+        )
     }
 
-    fn enqueue(&mut self, mut candidates: Vec<FileId>) {
-        candidates.retain(|id| {
+    fn forget(&mut self, id: FileId, pattern: &Pattern, context: &SourceContext) {
+        let Some(gone) = self.files.remove(&id) else { return };
+        let path = pattern.root.join(&gone.cursor.name);
+        let loss = match gone.unread_bytes() {
+            0 => "after all that was seen of it was read".to_owned(),
+            unread => format!("with {unread} bytes unread"),
+        };
+        let message = format!("the file that was {} is gone, {loss}", path.display());
+        context.notify(NoticeKind::FileVanished, message);
+        self.unsaved.entry(id).or_insert(Some(gone.cursor));
+    }
+
+    fn renew_hot_files(&mut self) {
+        let mut files: Vec<_> = self.files.iter().collect();
+        if files.len() > HOT_FILES {
+            files.select_nth_unstable_by_key(HOT_FILES, |(_, tracked)| Reverse(tracked.modified));
+        }
+        self.hot = files.iter().take(HOT_FILES).map(|(id, _)| **id).collect();
+    }
+
+    fn fill_queue(&mut self, mut candidates: Vec<FileId>) {
+        candidates.retain(|id| self.files[id].may_have_input(self.settle_times));
+        candidates.sort_by_cached_key(|id| {
             let tracked = &self.files[id];
-            !tracked.is_examined || tracked.has_tail && tracked.has_settled(self.settle)
+            (tracked.modified, &tracked.cursor.name)
         });
-        candidates.sort_by_cached_key(|id| (self.files[id].modified, &self.files[id].cursor.name));
-        (self.queue, self.next_poll) = (candidates.into(), Some(Instant::now() + POLL));
+        self.queue = candidates.into();
+        self.next_poll = Some(Instant::now() + POLL_INTERVAL);
     }
 
-    pub(crate) fn backlog(&mut self, pattern: &Pattern, is_reading: bool) -> Backlog {
+    fn schedule_next_scan(&mut self, listing_took: Duration) {
+        self.next_scan = Some(Instant::now() + POLL_INTERVAL.max(listing_took * PAUSE_FACTOR));
+    }
+
+    pub(crate) fn backlog(&mut self, pattern: &Pattern, has_open_file: bool) -> Backlog {
         let mut backlog = Backlog::default();
-        if !is_reading && self.queue.is_empty() {
+        if !has_open_file && self.queue.is_empty() {
             return backlog;
         }
-        // Files come and grow while the queue is worked through, and a watermark must wait for those too.
+        // Files come and grow while the queue is worked through, and a watermark must wait for them.
         if self.files.len() <= FEW_FILES || is_due(self.next_scan) {
             let began = Instant::now();
             // The next scan meets the same error, and reports it.
             let _ = self.list(pattern, &mut self.files.keys().copied().collect());
-            self.pause_after(began);
+            self.schedule_next_scan(began.elapsed());
         }
-        for (id, tracked) in self.files.iter().filter(|(_, tracked)| !tracked.has_tail) {
-            let unread @ 1.. = tracked.unread() else { continue };
+        for (id, tracked) in &self.files {
+            let unread = tracked.unread_bytes();
+            if tracked.has_tail || unread == 0 {
+                continue;
+            }
             backlog.amount += unread;
             match backlog.partitions.len() {
                 ..MAX_PARTITIONS => backlog.partitions.push(id.inode),
-                MAX_PARTITIONS => backlog.partitions.push(u64::MAX),
+                MAX_PARTITIONS => backlog.partitions.push(OTHER_PARTITIONS),
                 _ => {}
             }
         }
@@ -185,8 +206,11 @@ impl Tracker {
 
     pub(crate) fn save(&mut self, changes: &mut Changes) -> Result<(), CodecError> {
         for (id, saved) in std::mem::take(&mut self.unsaved) {
-            match self.files.get(&id).map(|tracked| &tracked.cursor) {
-                now if now == saved.as_ref() => {}
+            let current = self.files.get(&id).map(|tracked| &tracked.cursor);
+            if current == saved.as_ref() {
+                continue;
+            }
+            match current {
                 Some(cursor) => changes.put(&id, cursor)?,
                 None => changes.remove(&id)?,
             }

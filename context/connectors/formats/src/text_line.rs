@@ -66,21 +66,28 @@ impl Line<'_> {
 
     #[inline]
     fn begin_field(&mut self) -> &mut Vec<u8> {
-        if !std::mem::take(&mut self.is_empty) {
+        if !self.is_empty {
             self.out.push(b'\t');
         }
+        self.is_empty = false;
         self.out
     }
 
     #[inline]
-    fn text(&mut self, text: &str, is_special: impl Fn(u8) -> bool) {
+    fn escaped_field(&mut self, text: &str, is_special: impl Fn(u8) -> bool) {
         let out = self.begin_field();
-        // A fold has no early exit, and so is vectorised.
-        if !text.bytes().fold(false, |any, byte| any | is_special(byte)) {
-            return out.extend_from_slice(text.as_bytes());
+        // Unlike `any`, a fold has no early exit, and so is vectorised.
+        let has_special = text.bytes().fold(false, |any, byte| any | is_special(byte));
+        if !has_special {
+            out.extend_from_slice(text.as_bytes());
+            return;
         }
         for byte in text.bytes() {
-            if is_special(byte) { out.extend(byte.escape_ascii()) } else { out.push(byte) }
+            if is_special(byte) {
+                out.extend(byte.escape_ascii());
+            } else {
+                out.push(byte);
+            }
         }
     }
 }
@@ -90,7 +97,7 @@ macro_rules! strings {
         impl Field for $type {
             #[inline]
             fn write_fields(&self, line: &mut Line<'_>) {
-                line.text(self, |byte| matches!(byte, b'\t' | b'\n' | b'\r' | b'\\'));
+                line.escaped_field(self, |byte| matches!(byte, b'\t' | b'\n' | b'\r' | b'\\'));
             }
         }
 
@@ -100,7 +107,7 @@ macro_rules! strings {
                 // Lines are longer than fields, and long enough for a search to pay.
                 match memchr::memchr2(b'\n', b'\r', self.as_bytes()) {
                     None => line.begin_field().extend_from_slice(self.as_bytes()),
-                    Some(_) => line.text(self, |byte| byte == b'\n' || byte == b'\r'),
+                    Some(_) => line.escaped_field(self, |byte| byte == b'\n' || byte == b'\r'),
                 }
             }
         }
@@ -108,46 +115,94 @@ macro_rules! strings {
 }
 strings!(str, &str, String, Text);
 
-/// Implements both traits for types whose line is just their fields.
-macro_rules! fields {
-    ($(impl[$($generics:tt)*] $type:ty: |$value:pat_param, $line:ident| $body:expr;)*) => {$(
-        impl<$($generics)*> Field for $type {
-            #[inline]
-            fn write_fields(&self, $line: &mut Line<'_>) {
-                let $value = self;
-                $body;
-            }
-        }
-
-        impl<$($generics)*> TextLine for $type {
+/// Implements [`TextLine`] for a type whose line is just its fields.
+macro_rules! line_of_fields {
+    ($type:ty $(, $member:ident)*) => {
+        impl<$($member: Field),*> TextLine for $type {
             #[inline]
             fn write_line(&self, line: &mut Line<'_>) {
                 self.write_fields(line);
             }
         }
-    )*};
+    };
 }
 
 macro_rules! integers {
-    ($($type:ty),*) => {
-        fields! { $(impl[] $type: |number, line| line.begin_field().extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());)* }
-    };
+    ($($type:ty),*) => {$(
+        impl Field for $type {
+            #[inline]
+            fn write_fields(&self, line: &mut Line<'_>) {
+                line.begin_field().extend_from_slice(itoa::Buffer::new().format(*self).as_bytes());
+            }
+        }
+        line_of_fields!($type);
+    )*};
 }
 integers!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
 
-fields! {
-    impl[] f32: |number, line| write!(line.begin_field(), "{number}").expect("a Vec takes any bytes");
-    impl[] f64: |number, line| write!(line.begin_field(), "{number}").expect("a Vec takes any bytes");
-    impl[] bool: |flag, line| line.display(flag);
-    impl[] char: |letter, line| line.display(letter);
-    impl[] Time: |time, line| line.field(&time.as_millis());
-    impl[T: Field] Option<T>: |option, line| match option {
-        Some(value) => line.field(value),
-        None => line.field(""),
-    };
-    impl[T: Field] Vec<T>: |values, line| values.iter().for_each(|value| value.write_fields(line));
-    impl[A: Field, B: Field] (A, B): |(a, b), line| line.field(a).field(b);
-    impl[A: Field, B: Field, C: Field] (A, B, C): |(a, b, c), line| line.field(a).field(b).field(c);
-    impl[A: Field, B: Field, C: Field, D: Field] (A, B, C, D): |(a, b, c, d), line| line.field(a).field(b).field(c).field(d);
-    impl[A: Field, B: Field, C: Field, D: Field, E: Field] (A, B, C, D, E): |(a, b, c, d, e), line| line.field(a).field(b).field(c).field(d).field(e);
+/// For types whose `Display` writes nothing that needs escaping.
+macro_rules! displayed {
+    ($($type:ty),*) => {$(
+        impl Field for $type {
+            #[inline]
+            fn write_fields(&self, line: &mut Line<'_>) {
+                write!(line.begin_field(), "{self}").expect("a Vec takes any bytes");
+            }
+        }
+        line_of_fields!($type);
+    )*};
 }
+displayed!(f32, f64, bool);
+
+macro_rules! tuple {
+    ($($index:tt: $member:ident),*) => {
+        impl<$($member: Field),*> Field for ($($member),*) {
+            #[inline]
+            fn write_fields(&self, line: &mut Line<'_>) {
+                $(line.field(&self.$index);)*
+            }
+        }
+        line_of_fields!(($($member),*), $($member),*);
+    };
+}
+tuple!(0: A, 1: B);
+tuple!(0: A, 1: B, 2: C);
+tuple!(0: A, 1: B, 2: C, 3: D);
+tuple!(0: A, 1: B, 2: C, 3: D, 4: E);
+
+impl Field for char {
+    #[inline]
+    fn write_fields(&self, line: &mut Line<'_>) {
+        line.display(self);
+    }
+}
+line_of_fields!(char);
+
+impl Field for Time {
+    #[inline]
+    fn write_fields(&self, line: &mut Line<'_>) {
+        line.field(&self.as_millis());
+    }
+}
+line_of_fields!(Time);
+
+impl<T: Field> Field for Option<T> {
+    #[inline]
+    fn write_fields(&self, line: &mut Line<'_>) {
+        match self {
+            Some(value) => line.field(value),
+            None => line.field(""),
+        };
+    }
+}
+line_of_fields!(Option<T>, T);
+
+impl<T: Field> Field for Vec<T> {
+    #[inline]
+    fn write_fields(&self, line: &mut Line<'_>) {
+        for value in self {
+            line.field(value);
+        }
+    }
+}
+line_of_fields!(Vec<T>, T);
