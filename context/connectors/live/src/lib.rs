@@ -1,58 +1,40 @@
-//! Sockets, standard input, channels and a steady rate of numbers.
+//! Connectors with no storage behind them: sockets, standard input, channels in and out of the host
+//! program, and a steady rate of numbers.
+//!
+//! Their input cannot be read twice, so splits carry it, and a job with a checkpoint writes them
+//! ahead. Only the numbers can be made again. This crate builds on `microbeat-dstream` and
+//! `microbeat-formats`, and `microbeat` offers its sources as methods of `StreamingContext`.
+//!
+//! ```
+//! use microbeat_dstream::{DStreamGraph, Engine, Settings, Time};
+//! use microbeat_live::{channel_source, to_channel};
+//!
+//! let graph = DStreamGraph::new(std::time::Duration::from_secs(1));
+//! let (sender, source) = channel_source();
+//! let mut batches = to_channel(&graph.input(source).map(|number: u32| 2 * number), 1);
+//! let mut engine = Engine::start(&graph.freeze()?, Settings::new(1), Time::EPOCH)?;
+//!
+//! sender.send(21)?;
+//! engine.run_batch(Time::from_millis(1000))?;
+//! assert_eq!(batches.next().unwrap().1, [42]);
+//! # Ok::<(), microbeat_dstream::BoxError>(())
+//! ```
 
+mod byte_source;
 mod channel;
+mod connection;
+mod decoder;
+mod inbox;
 mod rate;
+mod record_block;
+mod sender;
 mod socket;
 mod stdin;
-mod streamed;
 mod to_channel;
-mod wakers;
 
-use microbeat_dstream::{BoxError, Data, Source, Storable};
-use microbeat_formats::Format;
-
-pub use channel::{SendError, Sender, TrySendError};
-use socket::Socket;
-use stdin::Stdin;
-use streamed::{Custom, Formatted, Streamed};
+pub use channel::{channel_source, receiver_source};
+pub use rate::rate_source;
+pub use sender::{SendError, Sender, TrySendError};
+pub use socket::{decoding_socket_source, socket_source};
+pub use stdin::stdin_source;
 pub use to_channel::{Batches, to_channel};
-
-/// The records from a TCP server.
-pub fn socket_source<T: Data>(
-    host: String,
-    port: u16,
-    format: Format<T>,
-) -> impl Source<Record = T> {
-    Streamed::new(Socket::new(host, port), Formatted::new(format.into()))
-}
-
-/// The records that `decode` finds in the bytes from a TCP server.
-pub fn decoding_socket_source<T: Storable>(
-    host: String,
-    port: u16,
-    decode: impl FnMut(&[u8]) -> Result<Option<(T, usize)>, BoxError> + Send + 'static,
-) -> impl Source<Record = T> {
-    Streamed::new(Socket::new(host, port), Custom(decode))
-}
-
-/// The records of standard input.
-pub fn stdin_source<T: Data>(format: Format<T>) -> impl Source<Record = T> {
-    Streamed::new(Stdin::default(), Formatted::new(format.into()))
-}
-
-/// The numbers from 0 up, at `per_second` by the job's clock.
-pub fn rate_source(per_second: u64) -> impl Source<Record = u64> {
-    rate::Rate::new(per_second)
-}
-
-/// A source that the host program pushes into.
-pub fn channel_source<T: Storable>() -> (Sender<T>, impl Source<Record = T>) {
-    channel::open()
-}
-
-/// A source that `receive` pushes into, from a thread of its own.
-pub fn receiver_source<T: Storable>(
-    receive: impl FnOnce(&Sender<T>) -> Result<(), BoxError> + Send + 'static,
-) -> impl Source<Record = T> {
-    channel::receiver(receive)
-}

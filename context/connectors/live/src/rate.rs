@@ -1,34 +1,52 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use microbeat_dstream::Time;
 use microbeat_dstream::{
     Backlog, BoxError, Changes, Demand, Emitter, Recovery, Source, SourceContext, SplitReader,
-    Supply,
+    Supply, Time,
 };
 
-const SPLIT: u64 = 32 * 1024;
-const POLL: Duration = Duration::from_millis(10);
+const SPLIT_RECORDS: u64 = 32 * 1024;
+/// Numbers fall due in steps of this length. Otherwise each look would find one more, and the job
+/// would never rest.
+const STEP: Duration = Duration::from_millis(10);
 const MAX_CATCH_UP: Duration = Duration::from_secs(60);
-const MICROS: u128 = 1_000_000;
+const MILLION: u128 = 1_000_000;
 
-pub(crate) struct Rate {
-    per_second: u64,
-    next: u64,
-    saved: u64,
-    /// In millionths of a record.
-    owed: u128,
-    /// The context, and its clock's last reading.
-    started: Option<(SourceContext, Time)>,
-}
-
-impl Rate {
-    pub(crate) fn new(per_second: u64) -> Self {
-        Self { per_second, next: 0, saved: 0, owed: 0, started: None }
+/// The numbers from 0 up, at `per_second` by the job's clock. It makes up for at most a minute of a
+/// stall.
+pub fn rate_source(per_second: u64) -> impl Source<Record = u64> {
+    RateSource {
+        per_second,
+        next: 0,
+        saved_next: 0,
+        due_millionths: 0,
+        counted_until: Time::EPOCH,
+        context: None,
     }
 }
 
-impl Source for Rate {
+struct RateSource {
+    per_second: u64,
+    next: u64,
+    saved_next: u64,
+    /// How many numbers are due and not yet offered, in millionths of a number.
+    due_millionths: u128,
+    counted_until: Time,
+    context: Option<SourceContext>,
+}
+
+impl RateSource {
+    fn millionths_in(&self, duration: Duration) -> u128 {
+        duration.as_micros() * u128::from(self.per_second)
+    }
+
+    fn due(&self) -> u64 {
+        u64::try_from(self.due_millionths / MILLION).unwrap_or(u64::MAX)
+    }
+}
+
+impl Source for RateSource {
     type Record = u64;
     type Split = Range<u64>;
 
@@ -45,49 +63,59 @@ impl Source for Rate {
     }
 
     fn restore(&mut self, saved: Option<&Changes>) -> Result<(), BoxError> {
-        let saved = saved.map_or(Ok(Vec::new()), Changes::decode::<(), u64>)?;
-        self.next = saved.first().map_or(0, |((), next)| *next);
-        self.saved = self.next;
+        self.next = 0;
+        if let Some(saved) = saved
+            && let Some(&((), next)) = saved.decode()?.first()
+        {
+            self.next = next;
+        }
+        self.saved_next = self.next;
         Ok(())
     }
 
     fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
-        let now = context.clock().now();
-        self.started = Some((context, now));
+        self.counted_until = context.clock().now();
+        self.context = Some(context);
         Ok(())
     }
 
     fn plan(&mut self, demand: &mut Demand<'_, Range<u64>>) -> Result<Supply, BoxError> {
-        let Some((context, seen)) = &mut self.started else { return Ok(Supply::Open) };
-        let (now, rate) = (context.clock().now(), u128::from(self.per_second));
-        let (realtime, passed) = (context.clock().is_realtime(), now.since(*seen));
-        // Numbers fall due in steps. Otherwise each look would find one more, and none would rest.
-        if demand.is_thorough() || realtime && (passed >= POLL || now < *seen) {
-            (self.owed, *seen) = (self.owed + passed.as_micros() * rate, now);
-        }
-        if realtime {
-            self.owed = self.owed.min(MAX_CATCH_UP.as_micros() * rate);
-            demand.poll_within(POLL);
-        } else if !demand.is_thorough() {
+        let Some(context) = &self.context else { return Ok(Supply::Open) };
+        let is_realtime = context.clock().is_realtime();
+        // Under a manual clock, numbers come only at a tick, so that each run has the same batches.
+        if !is_realtime && !demand.is_thorough() {
             return Ok(Supply::Open);
         }
-        let count = (self.owed / MICROS)
-            .min(demand.max_records().unwrap_or(SPLIT).min(SPLIT).into())
-            as u64;
+
+        let now = context.clock().now();
+        let passed = now.since(self.counted_until);
+        let has_stepped_back = now < self.counted_until;
+        if demand.is_thorough() || passed >= STEP || has_stepped_back {
+            self.due_millionths += self.millionths_in(passed);
+            self.counted_until = now;
+        }
+        if is_realtime {
+            self.due_millionths = self.due_millionths.min(self.millionths_in(MAX_CATCH_UP));
+            demand.poll_within(STEP);
+        }
+
+        let count = self.due().min(SPLIT_RECORDS).min(demand.max_records().unwrap_or(u64::MAX));
         if count > 0 {
             demand.offer(self.next..self.next + count);
-            (self.next, self.owed) = (self.next + count, self.owed - u128::from(count) * MICROS);
+            self.next += count;
+            self.due_millionths -= u128::from(count) * MILLION;
         }
         Ok(Supply::Open)
     }
 
     fn seal(&mut self) -> Backlog {
-        Backlog { amount: (self.owed / MICROS) as u64, partitions: Vec::new() }
+        Backlog { amount: self.due(), partitions: Vec::new() }
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {
-        if std::mem::replace(&mut self.saved, self.next) != self.next {
+        if self.saved_next != self.next {
             changes.put(&(), &self.next)?;
+            self.saved_next = self.next;
         }
         Ok(())
     }

@@ -1,34 +1,44 @@
-use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::io::{self, BufRead, Cursor, ErrorKind, Read};
+use std::thread;
 
-use crossbeam_channel::{Receiver, TryRecvError};
-use microbeat_dstream::{BoxError, SourceContext};
-use microbeat_formats::SPLIT_BYTES;
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
+use microbeat_dstream::{BoxError, Data, Source, SourceContext, Supply};
+use microbeat_formats::{Format, SPLIT_BYTES};
 
-use crate::streamed::Feed;
+use crate::byte_source::{ByteSource, ByteStream};
+use crate::decoder::FormatDecoder;
+
+const CHUNKS_READ_AHEAD: usize = 16;
+
+/// The records of standard input. A read of it cannot be interrupted, so one thread stays behind
+/// after a stop, until more input or its end comes.
+pub fn stdin_source<T: Data>(format: Format<T>) -> impl Source<Record = T> {
+    ByteSource::new(Stdin::default(), FormatDecoder::new(format))
+}
 
 /// Standard input, which a thread reads ahead because it cannot be read without blocking.
 #[derive(Default)]
-pub(crate) struct Stdin {
-    blocks: Option<Receiver<io::Result<Vec<u8>>>>,
+struct Stdin {
+    chunks: Option<Receiver<io::Result<Vec<u8>>>>,
     current: Cursor<Vec<u8>>,
 }
 
 impl Read for Stdin {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.fill_buf()?.is_empty()
-            && let Some(blocks) = &self.blocks
+            && let Some(chunks) = &self.chunks
         {
-            match blocks.try_recv() {
-                Ok(block) => self.current = Cursor::new(block?),
+            match chunks.try_recv() {
+                Ok(chunk) => self.current = Cursor::new(chunk?),
                 Err(TryRecvError::Empty) => return Err(ErrorKind::WouldBlock.into()),
-                Err(TryRecvError::Disconnected) => {}
+                Err(TryRecvError::Disconnected) => return Ok(0),
             }
         }
         self.current.read(buffer)
     }
 }
 
-impl Feed for Stdin {
+impl ByteStream for Stdin {
     const KIND: &'static str = "stdin_stream";
 
     fn name(&self) -> String {
@@ -36,26 +46,39 @@ impl Feed for Stdin {
     }
 
     fn start(&mut self, context: &SourceContext) -> Result<(), BoxError> {
-        let ((send, blocks), context) = (crossbeam_channel::bounded(16), context.clone());
-        self.blocks = Some(blocks);
-        std::thread::Builder::new().name("microbeat-stdin".into()).spawn(move || {
-            let (mut input, mut is_open) =
-                (BufReader::with_capacity(SPLIT_BYTES, io::stdin()), true);
-            while is_open {
-                let block = input.fill_buf().map(<[u8]>::to_vec);
-                input.consume(input.buffer().len());
-                is_open = block.as_ref().map_or_else(
-                    |error| error.kind() == ErrorKind::Interrupted,
-                    |block| !block.is_empty(),
-                );
-                is_open &= send.send(block).is_ok();
-                context.wake();
-            }
+        let (sender, chunks) = crossbeam_channel::bounded(CHUNKS_READ_AHEAD);
+        self.chunks = Some(chunks);
+        let context = context.clone();
+        thread::Builder::new().name("microbeat-stdin".into()).spawn(move || {
+            read_ahead(sender, &context);
+            // The sender is gone by now, so the source sees the end.
+            context.wake();
         })?;
         Ok(())
     }
 
-    fn next_input(&mut self, error: Option<io::Error>) -> Result<bool, BoxError> {
-        error.map_or(Ok(false), |error| Err(format!("cannot read standard input: {error}").into()))
+    fn input_ended(&mut self, error: Option<io::Error>) -> Result<Supply, BoxError> {
+        match error {
+            Some(error) => Err(format!("cannot read standard input: {error}").into()),
+            None => Ok(Supply::Ended),
+        }
+    }
+}
+
+/// Returns at the end of the input, after an error, or once the source is gone.
+fn read_ahead(sender: Sender<io::Result<Vec<u8>>>, context: &SourceContext) {
+    let mut buffer = vec![0; SPLIT_BYTES];
+    loop {
+        let chunk = match io::stdin().read(&mut buffer) {
+            Ok(0) => return,
+            Ok(length) => Ok(buffer[..length].to_vec()),
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Err(error) => Err(error),
+        };
+        let has_failed = chunk.is_err();
+        if sender.send(chunk).is_err() || has_failed {
+            return;
+        }
+        context.wake();
     }
 }

@@ -1,35 +1,51 @@
+//! A sink that hands each batch to the host program.
+
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, SendTimeoutError, TryRecvError};
+use crossbeam_channel::{Receiver, SendTimeoutError, Sender, TryRecvError};
+use event_listener::Event;
 use microbeat_dstream::{
     Batch, BoxError, Control, DStream, Delivery, Gathered, Sink, SinkContext, SinkWriter, Storable,
+    Time,
 };
-use parking_lot::Mutex;
 
 /// How soon a job that waits for room notices that it was told to stop at once.
-const ABORT_CHECK: Duration = Duration::from_millis(20);
+const ABORT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The batches of `to_channel`, in order. As an iterator it blocks,
-/// and ends when the job has. A batch counts as output once it is in the channel.
+/// Hands each of the stream's batches to the caller. The job waits while `capacity` batches are
+/// unread, and fails if the receiver is dropped.
+#[track_caller]
+pub fn to_channel<T: Storable>(stream: &DStream<T>, capacity: usize) -> Batches<T> {
+    // A channel with no room could never hand a batch to a reader that does not block.
+    let (sender, receiver) = crossbeam_channel::bounded(capacity.max(1));
+    let changed = Arc::new(Event::new());
+    let notifier = Notifier(changed.clone());
+    stream.output(ChannelSink { sender, notifier, control: Control::default() });
+    Batches { receiver, changed }
+}
+
+/// The batches of `to_channel`, in order. As an iterator it blocks, and ends when the job has. A
+/// batch counts as output once it is in the channel.
 #[derive(Debug)]
 pub struct Batches<T> {
-    batches: Receiver<(Batch, Vec<T>)>,
-    waker: Arc<Mutex<Option<Waker>>>,
+    receiver: Receiver<(Batch, Vec<T>)>,
+    changed: Arc<Event>,
 }
 
 impl<T> Batches<T> {
     /// The next batch without blocking the thread, on any runtime, or `None` once the job has ended.
     pub async fn next_async(&mut self) -> Option<(Batch, Vec<T>)> {
-        std::future::poll_fn(|task| {
-            *self.waker.lock() = Some(task.waker().clone());
-            match self.batches.try_recv() {
-                Err(TryRecvError::Empty) => Poll::Pending,
-                batch => Poll::Ready(batch.ok()),
+        loop {
+            // Listening comes first, so a batch that arrives just after the look is not missed.
+            let change = self.changed.listen();
+            match self.receiver.try_recv() {
+                Ok(batch) => return Some(batch),
+                Err(TryRecvError::Disconnected) => return None,
+                Err(TryRecvError::Empty) => {}
             }
-        })
-        .await
+            change.await;
+        }
     }
 }
 
@@ -37,44 +53,30 @@ impl<T> Iterator for Batches<T> {
     type Item = (Batch, Vec<T>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.batches.recv().ok()
+        self.receiver.recv().ok()
     }
 }
 
 struct ChannelSink<T> {
-    batches: crossbeam_channel::Sender<(Batch, Vec<T>)>,
-    /// After the sender, so that a drop wakes a receiver that then finds the channel closed.
-    reader: Reader,
+    sender: Sender<(Batch, Vec<T>)>,
+    /// This is dropped after `sender`, so the task that it wakes finds the channel closed.
+    notifier: Notifier,
     control: Control,
 }
 
-struct Reader(Arc<Mutex<Option<Waker>>>);
+/// Wakes the task that waits for a batch, and does so once more when it is dropped.
+struct Notifier(Arc<Event>);
 
-impl Reader {
-    fn wake(&self) {
-        let waker = self.0.lock().take();
-        waker.into_iter().for_each(Waker::wake);
+impl Notifier {
+    fn notify(&self) {
+        self.0.notify(usize::MAX);
     }
 }
 
-impl Drop for Reader {
+impl Drop for Notifier {
     fn drop(&mut self) {
-        self.wake();
+        self.notify();
     }
-}
-
-/// Hands each of the stream's batches to the caller. The job waits while `capacity` are unread.
-#[track_caller]
-pub fn to_channel<T: Storable>(stream: &DStream<T>, capacity: usize) -> Batches<T> {
-    // A channel with no room could never hand a batch to a reader that does not block.
-    let ((send, batches), waker) =
-        (crossbeam_channel::bounded(capacity.max(1)), Arc::<Mutex<Option<Waker>>>::default());
-    stream.output(ChannelSink {
-        batches: send,
-        reader: Reader(waker.clone()),
-        control: Control::default(),
-    });
-    Batches { batches, waker }
 }
 
 impl<T: Storable> Sink<T> for ChannelSink<T> {
@@ -85,7 +87,7 @@ impl<T: Storable> Sink<T> for ChannelSink<T> {
         "to_channel"
     }
 
-    fn open(&mut self, context: SinkContext) -> Result<Option<microbeat_dstream::Time>, BoxError> {
+    fn open(&mut self, context: SinkContext) -> Result<Option<Time>, BoxError> {
         self.control = context.control;
         Ok(None)
     }
@@ -99,13 +101,16 @@ impl<T: Storable> Sink<T> for ChannelSink<T> {
 
     fn commit(&mut self, batch: Batch, parts: Vec<Gathered<T>>) -> Result<(), BoxError> {
         let mut message = (batch, Gathered::merge(parts));
-        while let Err(unsent) = self.batches.send_timeout(message, ABORT_CHECK) {
-            match unsent {
-                SendTimeoutError::Timeout(unsent) if !self.control.is_aborted() => message = unsent,
-                _ => return Err("nothing receives from the channel".into()),
+        loop {
+            match self.sender.send_timeout(message, ABORT_CHECK_INTERVAL) {
+                Ok(()) => break,
+                Err(SendTimeoutError::Timeout(unsent)) if !self.control.is_aborted() => {
+                    message = unsent;
+                }
+                Err(_) => return Err("nothing receives from the channel".into()),
             }
         }
-        self.reader.wake();
+        self.notifier.notify();
         Ok(())
     }
 }
