@@ -1,20 +1,33 @@
 //! Asks the brokers what there is, and tells them what is done.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use microbeat_dstream::BoxError;
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::metadata::{Metadata, MetadataTopic};
+use regex_lite::Regex;
 
-use crate::client::{Consumer, REQUEST};
+use crate::client::{ClientSettings, Consumer, REQUEST_TIMEOUT};
+use crate::partition::{Offsets, TopicPartition, from_list, to_list};
 
-const PAUSE: Duration = Duration::from_millis(50);
+const BACK_OFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(200)).without_max_times();
+/// How long to wait for each error that librdkafka has queued, and how many of them to look at.
+const QUEUED_ERROR_WAIT: Duration = Duration::from_millis(50);
+const MAX_QUEUED_ERRORS: usize = 100;
 
-/// A topic, and one of its partitions.
-pub(crate) type Partition = (String, i32);
-pub(crate) type Offsets = BTreeMap<Partition, i64>;
+/// Rides out the elections that follow a broker's start or a topic's creation.
+pub(crate) fn retry_briefly<R>(
+    request: impl FnMut() -> Result<R, BoxError>,
+) -> Result<R, BoxError> {
+    let began = Instant::now();
+    request.retry(BACK_OFF).when(|_| began.elapsed() < REQUEST_TIMEOUT / 3).call()
+}
 
 #[derive(Clone)]
 pub(crate) enum Topics {
@@ -22,163 +35,179 @@ pub(crate) enum Topics {
     Matching(String),
 }
 
-/// The valid offsets of each partition, as they were after `asked`.
+impl Topics {
+    pub(crate) fn has_name(&self, topic: &str) -> bool {
+        match self {
+            Self::Named(names) => names.iter().any(|name| name == topic),
+            Self::Matching(_) => false,
+        }
+    }
+}
+
+/// The offsets at which each partition could be read, at some time after `asked_at`.
 pub(crate) struct Survey {
-    pub(crate) asked: Instant,
-    pub(crate) ranges: BTreeMap<Partition, (i64, i64)>,
+    pub(crate) asked_at: Instant,
+    pub(crate) valid_offsets: BTreeMap<TopicPartition, RangeInclusive<i64>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum OnUnknownTopic {
+    Fail,
+    Skip,
 }
 
 pub(crate) struct Broker {
     pub(crate) consumer: Consumer,
     pub(crate) address: String,
-    pub(crate) topics: Topics,
-}
-
-pub(crate) fn list<'a>(
-    offsets: impl IntoIterator<Item = (&'a Partition, Offset)>,
-) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    offsets.into_iter().try_for_each(|((topic, partition), offset)| {
-        list.add_partition_offset(topic, *partition, offset)
-    })?;
-    Ok(list)
-}
-
-/// The offsets in `list` that are numbers.
-pub(crate) fn numbers(list: &TopicPartitionList) -> KafkaResult<Offsets> {
-    let mut offsets = Offsets::new();
-    for element in list.elements() {
-        element.error()?;
-        if let Offset::Offset(offset) = element.offset() {
-            offsets.insert((element.topic().to_owned(), element.partition()), offset);
-        }
-    }
-    Ok(offsets)
+    topics: Topics,
 }
 
 impl Broker {
-    /// A topic that is unknown is an error.
-    pub(crate) fn all_partitions(&self) -> Result<Vec<Partition>, BoxError> {
-        self.list_partitions(REQUEST, |_| false)
+    pub(crate) fn new(
+        client: &ClientSettings,
+        group: &str,
+        topics: Topics,
+    ) -> Result<Self, BoxError> {
+        Ok(Self { consumer: client.consumer(group)?, address: client.brokers.clone(), topics })
     }
 
-    /// A topic that is unknown is left out.
-    pub(crate) fn partitions(&self, timeout: Duration) -> Result<Vec<Partition>, BoxError> {
-        self.list_partitions(timeout, |code| code == RDKafkaErrorCode::UnknownTopicOrPartition)
+    /// The partitions of all topics. A topic that is unknown is an error.
+    pub(crate) fn require_partitions(&self) -> Result<Vec<TopicPartition>, BoxError> {
+        self.list_partitions(REQUEST_TIMEOUT, OnUnknownTopic::Fail)
+    }
+
+    /// The partitions of those topics that exist.
+    pub(crate) fn existing_partitions(
+        &self,
+        timeout: Duration,
+    ) -> Result<Vec<TopicPartition>, BoxError> {
+        self.list_partitions(timeout, OnUnknownTopic::Skip)
     }
 
     fn list_partitions(
         &self,
         timeout: Duration,
-        is_harmless: fn(RDKafkaErrorCode) -> bool,
-    ) -> Result<Vec<Partition>, BoxError> {
-        let (asked, pattern): (Vec<_>, _) = match &self.topics {
-            Topics::Named(names) => (names.iter().map(|name| Some(&name[..])).collect(), None),
-            Topics::Matching(pattern) => {
-                (vec![None], Some(regex_lite::Regex::new(&format!("^(?:{pattern})$"))?))
-            }
-        };
+        on_unknown: OnUnknownTopic,
+    ) -> Result<Vec<TopicPartition>, BoxError> {
         let mut partitions = Vec::new();
-        for name in asked {
-            let metadata = self
-                .consumer
-                .fetch_metadata(name, timeout)
-                .map_err(|error| self.unreachable(error))?;
-            let is_wanted = |name: &str| {
-                pattern
-                    .as_ref()
-                    .is_none_or(|pattern| pattern.is_match(name) && !name.starts_with("__"))
-            };
-            for topic in metadata.topics().iter().filter(|topic| is_wanted(topic.name())) {
-                if let Some(error) =
-                    topic.error().map(RDKafkaErrorCode::from).filter(|&code| !is_harmless(code))
-                {
-                    return Err(format!(
-                        "cannot read the topic {:?} at {}: {}",
-                        topic.name(),
-                        self.address,
-                        error
-                    )
-                    .into());
+        match &self.topics {
+            Topics::Named(names) => {
+                for name in names {
+                    for topic in self.metadata(Some(name), timeout)?.topics() {
+                        partitions.extend(self.partitions_of(topic, on_unknown)?);
+                    }
                 }
-                partitions.extend(
-                    topic
-                        .partitions()
-                        .iter()
-                        .map(|partition| (topic.name().to_owned(), partition.id())),
-                );
+            }
+            Topics::Matching(pattern) => {
+                let whole_name = Regex::new(&format!("^(?:{pattern})$"))?;
+                for topic in self.metadata(None, timeout)?.topics() {
+                    let is_internal = topic.name().starts_with("__");
+                    if whole_name.is_match(topic.name()) && !is_internal {
+                        partitions.extend(self.partitions_of(topic, on_unknown)?);
+                    }
+                }
             }
         }
         Ok(partitions)
     }
 
-    /// Looks up the beginning, the end, or a timestamp given as an offset.
+    fn metadata(&self, topic: Option<&str>, timeout: Duration) -> Result<Metadata, BoxError> {
+        self.consumer.fetch_metadata(topic, timeout).map_err(|error| self.no_answer(error))
+    }
+
+    fn partitions_of(
+        &self,
+        topic: &MetadataTopic,
+        on_unknown: OnUnknownTopic,
+    ) -> Result<Vec<TopicPartition>, BoxError> {
+        let name = topic.name();
+        match topic.error().map(RDKafkaErrorCode::from) {
+            None => {}
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition)
+                if on_unknown == OnUnknownTopic::Skip => {}
+            Some(code) => {
+                let address = &self.address;
+                return Err(format!("cannot read the topic {name:?} at {address}: {code}").into());
+            }
+        }
+        Ok(topic.partitions().iter().map(|each| TopicPartition::new(name, each.id())).collect())
+    }
+
+    /// Looks up the beginning, the end, or a timestamp that is given as an offset.
     pub(crate) fn look_up(
         &self,
-        partitions: &[Partition],
+        partitions: &[TopicPartition],
         at: Offset,
         timeout: Duration,
     ) -> Result<Offsets, BoxError> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let found = list(partitions.iter().map(|partition| (partition, at)))
-            .and_then(|list| self.consumer.offsets_for_times(list, timeout));
-        found.and_then(|found| numbers(&found)).map_err(|error| self.unreachable(error))
+        let request = || {
+            let asked = to_list(partitions.iter().map(|partition| (partition, at)))?;
+            from_list(&self.consumer.offsets_for_times(asked, timeout)?)
+        };
+        request().map_err(|error| self.no_answer(error))
     }
 
     pub(crate) fn survey(
         &self,
-        partitions: &[Partition],
+        partitions: &[TopicPartition],
         timeout: Duration,
     ) -> Result<Survey, BoxError> {
-        let asked = Instant::now();
-        let (low, high) = (
-            self.look_up(partitions, Offset::Beginning, timeout)?,
-            self.look_up(partitions, Offset::End, timeout)?,
-        );
-        Ok(Survey {
-            asked,
-            ranges: low
-                .into_iter()
-                .filter_map(|(partition, low)| {
-                    high.get(&partition).map(|&high| (partition, (low, high)))
-                })
-                .collect(),
-        })
+        let asked_at = Instant::now();
+        let beginnings = self.look_up(partitions, Offset::Beginning, timeout)?;
+        let ends = self.look_up(partitions, Offset::End, timeout)?;
+        let mut valid_offsets = BTreeMap::new();
+        for (partition, beginning) in beginnings {
+            if let Some(&end) = ends.get(&partition) {
+                valid_offsets.insert(partition, beginning..=end);
+            }
+        }
+        Ok(Survey { asked_at, valid_offsets })
     }
 
-    /// Rides out the elections that follow a broker's start or a topic's creation.
-    pub(crate) fn insist<R>(
-        &self,
-        ask: impl Fn(&Self) -> Result<R, BoxError>,
-    ) -> Result<R, BoxError> {
-        let began = Instant::now();
-        loop {
-            match ask(self) {
-                Err(_) if began.elapsed() < REQUEST / 3 => std::thread::sleep(4 * PAUSE),
-                outcome => return outcome,
-            }
+    /// Lists the partitions anew, and surveys them.
+    pub(crate) fn survey_all(&self) -> Result<Survey, BoxError> {
+        self.survey(&self.existing_partitions(REQUEST_TIMEOUT)?, REQUEST_TIMEOUT)
+    }
+
+    /// The offsets that the consumer group has for any of `partitions`.
+    pub(crate) fn group_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets, BoxError> {
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let request = || {
+            let asked = to_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+            from_list(&self.consumer.committed_offsets(asked, REQUEST_TIMEOUT)?)
+        };
+        request().map_err(|error| self.no_answer(error))
+    }
+
+    pub(crate) fn commit_to_group(&self, offsets: &Offsets) -> KafkaResult<()> {
+        let offsets = offsets.iter().map(|(partition, &next)| (partition, Offset::Offset(next)));
+        self.consumer.commit(&to_list(offsets)?, CommitMode::Sync)
+    }
+
+    fn no_answer(&self, error: KafkaError) -> BoxError {
+        let message = format!("no answer from Kafka at {}: {error}", self.address);
+        match self.last_queued_error() {
+            Some(cause) => format!("{message}, after {cause}").into(),
+            None => message.into(),
         }
     }
 
-    pub(crate) fn unreachable(&self, error: rdkafka::error::KafkaError) -> BoxError {
-        // Such as a failed authentication, which says more than the time-out that follows it.
-        let reported =
-            std::iter::from_fn(|| self.consumer.poll(PAUSE)?.err()?.rdkafka_error_code());
-        let detail = reported
-            .take(100)
-            .filter(|&code| code != RDKafkaErrorCode::AllBrokersDown)
-            .last()
-            .map(|code| format!(", after {code}"));
-        format!("no answer from Kafka at {}: {error}{}", self.address, detail.unwrap_or_default())
-            .into()
-    }
-
-    pub(crate) fn commit(&self, offsets: &Offsets) -> KafkaResult<()> {
-        self.consumer.commit(
-            &list(offsets.iter().map(|(partition, &offset)| (partition, Offset::Offset(offset))))?,
-            CommitMode::Sync,
-        )
+    /// A queued error, such as a failed authentication, says more than the time-out that follows it.
+    fn last_queued_error(&self) -> Option<RDKafkaErrorCode> {
+        let mut last = None;
+        for _ in 0..MAX_QUEUED_ERRORS {
+            let Some(Err(error)) = self.consumer.poll(QUEUED_ERROR_WAIT) else { break };
+            match error.rdkafka_error_code() {
+                Some(RDKafkaErrorCode::AllBrokersDown) => {}
+                Some(code) => last = Some(code),
+                None => break,
+            }
+        }
+        last
     }
 }

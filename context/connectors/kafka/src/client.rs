@@ -1,7 +1,6 @@
 //! librdkafka's settings, and what it has to say.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use microbeat_dstream::BoxError;
@@ -9,15 +8,16 @@ use parking_lot::Mutex;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
-use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
 /// How long one request may take.
-pub(crate) const REQUEST: Duration = Duration::from_secs(10);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) type Consumer = BaseConsumer<Witness>;
+pub(crate) type Consumer = BaseConsumer<KafkaEvents>;
+pub(crate) type Producer = BaseProducer<KafkaEvents>;
 
-/// Exactness rests on these.
+// Exactness rests on the fixed settings, so a program cannot change them.
 const CONSUMER_FIXED: [(&str, &str); 5] = [
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -27,9 +27,9 @@ const CONSUMER_FIXED: [(&str, &str); 5] = [
 ];
 const PRODUCER_FIXED: [(&str, &str); 1] = [("enable.idempotence", "true")];
 
-const COMMON: [(&str, &str); 2] =
+const COMMON_DEFAULTS: [(&str, &str); 2] =
     [("topic.metadata.refresh.interval.ms", "10000"), ("reconnect.backoff.max.ms", "1000")];
-const CONSUMER: [(&str, &str); 5] = [
+const CONSUMER_DEFAULTS: [(&str, &str); 5] = [
     // By default a full queue pauses fetching for a second, in which it runs dry.
     ("fetch.queue.backoff.ms", "5"),
     ("fetch.wait.max.ms", "50"),
@@ -38,86 +38,96 @@ const CONSUMER: [(&str, &str); 5] = [
     // No group is joined. This bounds how long a commit waits for a coordinator.
     ("session.timeout.ms", "6000"),
 ];
-const PRODUCER: [(&str, &str); 2] = [
+const PRODUCER_DEFAULTS: [(&str, &str); 2] = [
     ("partitioner", "murmur2_random"),
     // Starting over from the bootstrap list leaves a transactional producer without its coordinator.
     ("metadata.recovery.strategy", "none"),
 ];
 
-/// It has no `Debug` and is never stored, because it may hold secrets.
+/// This has no `Debug` and is never stored, because it may hold secrets.
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct ClientSettings {
     pub(crate) brokers: String,
-    pub(crate) given: BTreeMap<String, String>,
+    given: BTreeMap<String, String>,
 }
 
-impl Settings {
+impl ClientSettings {
     pub(crate) fn new(brokers: String) -> Self {
         Self { brokers, given: BTreeMap::new() }
     }
 
+    pub(crate) fn set(&mut self, key: String, value: String) {
+        self.given.insert(key, value);
+    }
+
     pub(crate) fn consumer(&self, group: &str) -> Result<Consumer, BoxError> {
-        self.create(&CONSUMER, &[&CONSUMER_FIXED[..], &[("group.id", group)]].concat())
+        let mut fixed = CONSUMER_FIXED.to_vec();
+        fixed.push(("group.id", group));
+        self.create(&CONSUMER_DEFAULTS, &fixed)
     }
 
-    pub(crate) fn producer<P: FromClientConfigAndContext<Witness>>(
-        &self,
-        id: &str,
-    ) -> Result<P, BoxError> {
-        self.create(&PRODUCER, &[&PRODUCER_FIXED[..], &[("transactional.id", id)]].concat())
+    pub(crate) fn producer(&self, transactional_id: &str) -> Result<Producer, BoxError> {
+        let mut fixed = PRODUCER_FIXED.to_vec();
+        fixed.push(("transactional.id", transactional_id));
+        self.create(&PRODUCER_DEFAULTS, &fixed)
     }
 
-    fn create<C: FromClientConfigAndContext<Witness>>(
+    fn create<C: FromClientConfigAndContext<KafkaEvents>>(
         &self,
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> Result<C, BoxError> {
         let mut config = ClientConfig::new();
-        let given = self.given.iter().map(|(key, value)| (&key[..], &value[..]));
-        if let Some((key, _)) = fixed
-            .iter()
-            .find(|&&(key, value)| self.given.get(key).is_some_and(|given| given != value))
-        {
-            return Err(format!("the Kafka setting {key} is microbeat's to choose").into());
-        }
-        for (key, value) in
-            COMMON.iter().chain(defaults).copied().chain(given).chain(fixed.iter().copied())
-        {
+        for &(key, value) in COMMON_DEFAULTS.iter().chain(defaults) {
             config.set(key, value);
         }
-        config
-            .set("bootstrap.servers", &self.brokers)
-            .create_with_context(Witness::default())
-            .map_err(|error| match error {
-                // The error would quote the value.
-                KafkaError::ClientConfig(_, _, key, _) => {
-                    format!("librdkafka does not accept the setting {key}, or its value").into()
-                }
-                error => error.into(),
-            })
+        for (key, value) in &self.given {
+            config.set(key, value);
+        }
+        for &(key, value) in fixed {
+            if self.given.get(key).is_some_and(|given| given != value) {
+                return Err(format!("the Kafka setting {key} is microbeat's to choose").into());
+            }
+            config.set(key, value);
+        }
+        config.set("bootstrap.servers", &self.brokers);
+        match config.create_with_context(KafkaEvents::default()) {
+            Ok(client) => Ok(client),
+            // librdkafka's own message would quote the value.
+            Err(KafkaError::ClientConfig(_, _, key, _)) => {
+                Err(format!("librdkafka does not accept the setting {key}, or its value").into())
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 }
 
-/// Keeps what librdkafka reports out of band.
-#[derive(Clone, Default)]
-pub(crate) struct Witness {
-    pub(crate) undelivered: Arc<Mutex<Option<KafkaError>>>,
+/// Takes what librdkafka reports through callbacks.
+#[derive(Default)]
+pub(crate) struct KafkaEvents {
+    first_delivery_error: Mutex<Option<KafkaError>>,
 }
 
-impl ClientContext for Witness {
+impl KafkaEvents {
+    pub(crate) fn take_delivery_error(&self) -> Option<KafkaError> {
+        self.first_delivery_error.lock().take()
+    }
+}
+
+impl ClientContext for KafkaEvents {
     fn error(&self, error: KafkaError, reason: &str) {
         log::debug!("librdkafka: {error}: {reason}");
     }
 }
 
-impl ConsumerContext for Witness {}
+impl ConsumerContext for KafkaEvents {}
 
-impl ProducerContext for Witness {
+impl ProducerContext for KafkaEvents {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         if let Err((error, _)) = result {
-            self.undelivered.lock().get_or_insert_with(|| error.clone());
+            self.first_delivery_error.lock().get_or_insert_with(|| error.clone());
         }
     }
 }

@@ -1,5 +1,4 @@
-use microbeat_clock::Time;
-use microbeat_dstream::Text;
+use microbeat_dstream::{Text, Time};
 use rdkafka::Message as _;
 use rdkafka::message::{BorrowedMessage, Headers};
 use serde::{Deserialize, Serialize};
@@ -40,17 +39,14 @@ impl Message<'_> {
 
     /// Its headers, in order.
     pub fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
-        self.0
-            .headers()
-            .into_iter()
-            .flat_map(Headers::iter)
-            .map(|header| (header.key, header.value))
+        let headers = self.0.headers().into_iter().flat_map(Headers::iter);
+        headers.map(|header| (header.key, header.value))
     }
 }
 
 /// A Kafka record with all that it has. See [`Message`] for the fields.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[allow(missing_docs)]
+#[allow(missing_docs, reason = "each field is explained at its method of `Message`")]
 pub struct KafkaRecord {
     pub topic: Text,
     pub partition: i32,

@@ -1,79 +1,136 @@
 //! Keeps in touch with the brokers for a source, on a thread of its own.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use microbeat_clock::Background;
-use microbeat_dstream::{NoticeKind, SourceContext};
+use microbeat_clock::{Background, Interrupt};
+use microbeat_dstream::{BoxError, NoticeKind, SourceContext};
 use parking_lot::Mutex;
 
-use crate::broker::{Broker, Offsets, Partition, Survey};
+use crate::broker::{Broker, Survey};
+use crate::partition::{Offsets, TopicPartition};
 
-const POLL: Duration = Duration::from_millis(50);
-const METADATA_EVERY: Duration = Duration::from_secs(1);
-/// A look in the background gives up sooner, so that a stop need not wait long for it.
-const BACKGROUND_REQUEST: Duration = Duration::from_secs(2);
-
-#[derive(Default)]
-pub(crate) struct Mailbox {
-    pub(crate) survey: Option<Survey>,
-    pub(crate) to_commit: Option<Offsets>,
-}
+const SURVEY_INTERVAL: Duration = Duration::from_millis(50);
+const LISTING_INTERVAL: Duration = Duration::from_secs(1);
+/// A request in the background gives up sooner than others, so that a stop need not wait long for it.
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Monitor {
-    pub(crate) broker: Arc<Broker>,
-    pub(crate) mailbox: Arc<Mutex<Mailbox>>,
+    shared: Arc<Shared>,
     _thread: Background,
+}
+
+struct Shared {
+    broker: Broker,
+    latest_survey: Mutex<Option<Survey>>,
+    offsets_to_commit: Mutex<Option<Offsets>>,
 }
 
 impl Monitor {
     pub(crate) fn start(
         broker: Broker,
-        mut partitions: Vec<Partition>,
+        partitions: Vec<TopicPartition>,
         context: SourceContext,
-    ) -> std::io::Result<Self> {
-        let (broker, mailbox) = (Arc::new(broker), Arc::<Mutex<Mailbox>>::default());
-        let kept = (broker.clone(), mailbox.clone());
-        let thread = Background::spawn("microbeat-kafka", move |stop| {
-            let (mut listed, mut is_connected, mut last) = (Instant::now(), true, BTreeMap::new());
-            loop {
-                stop.park(POLL);
-                let (is_last_round, to_commit) =
-                    (stop.is_raised(), mailbox.lock().to_commit.take());
-                if let Some(offsets) = to_commit.filter(|offsets| !offsets.is_empty())
-                    && let Err(error) = broker.commit(&offsets)
-                {
-                    log::warn!("cannot commit offsets to the consumer group: {error}");
-                    mailbox.lock().to_commit.get_or_insert(offsets);
-                }
-                if is_last_round {
-                    return;
-                }
-                let mut look = || {
-                    if listed.elapsed() >= METADATA_EVERY || !is_connected {
-                        (partitions, listed) =
-                            (broker.partitions(BACKGROUND_REQUEST)?, Instant::now());
-                    }
-                    broker.survey(&partitions, BACKGROUND_REQUEST)
-                };
-                let survey = look();
-                match (&survey, std::mem::replace(&mut is_connected, survey.is_ok())) {
-                    (Ok(_), false) => context.notify(
-                        NoticeKind::Connected,
-                        format_args!("Kafka at {} answers again", broker.address),
-                    ),
-                    (Err(error), true) => context
-                        .notify(NoticeKind::Disconnected, format_args!("{error}; trying again")),
-                    _ => {}
-                }
-                if let Ok(survey) = survey {
-                    let is_news = std::mem::replace(&mut last, survey.ranges.clone()) != last;
-                    mailbox.lock().survey = Some(survey);
-                    is_news.then(|| context.wake());
-                }
+    ) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            broker,
+            latest_survey: Mutex::new(None),
+            offsets_to_commit: Mutex::new(None),
+        });
+        let work = MonitorThread {
+            shared: shared.clone(),
+            context,
+            partitions,
+            listed_at: Instant::now(),
+            is_connected: true,
+            last_valid_offsets: BTreeMap::new(),
+        };
+        let thread = Background::spawn("microbeat-kafka", move |stop| work.run(stop))?;
+        Ok(Self { shared, _thread: thread })
+    }
+
+    pub(crate) fn broker(&self) -> &Broker {
+        &self.shared.broker
+    }
+
+    pub(crate) fn take_survey(&self) -> Option<Survey> {
+        self.shared.latest_survey.lock().take()
+    }
+
+    /// The thread tells the consumer group these offsets soon, and at the latest before it ends.
+    pub(crate) fn commit_later(&self, offsets: Offsets) {
+        *self.shared.offsets_to_commit.lock() = Some(offsets);
+    }
+}
+
+struct MonitorThread {
+    shared: Arc<Shared>,
+    context: SourceContext,
+    partitions: Vec<TopicPartition>,
+    listed_at: Instant,
+    is_connected: bool,
+    last_valid_offsets: BTreeMap<TopicPartition, RangeInclusive<i64>>,
+}
+
+impl MonitorThread {
+    fn run(mut self, stop: &Interrupt) {
+        loop {
+            stop.park(SURVEY_INTERVAL);
+            // This is read before the commit, so that offsets from just before a stop are not lost.
+            let is_last_round = stop.is_raised();
+            self.commit();
+            if is_last_round {
+                return;
             }
-        })?;
-        Ok(Self { broker: kept.0, mailbox: kept.1, _thread: thread })
+            match self.survey() {
+                Ok(survey) => self.publish(survey),
+                Err(error) => self.report_outage(&error),
+            }
+        }
+    }
+
+    fn commit(&self) {
+        let Some(offsets) = self.shared.offsets_to_commit.lock().take() else { return };
+        if offsets.is_empty() {
+            return;
+        }
+        if let Err(error) = self.shared.broker.commit_to_group(&offsets) {
+            log::warn!("cannot commit offsets to the consumer group: {error}");
+            // The next round tries again, unless newer offsets have come.
+            self.shared.offsets_to_commit.lock().get_or_insert(offsets);
+        }
+    }
+
+    fn survey(&mut self) -> Result<Survey, BoxError> {
+        let broker = &self.shared.broker;
+        if self.listed_at.elapsed() >= LISTING_INTERVAL || !self.is_connected {
+            self.partitions = broker.existing_partitions(BACKGROUND_TIMEOUT)?;
+            self.listed_at = Instant::now();
+        }
+        broker.survey(&self.partitions, BACKGROUND_TIMEOUT)
+    }
+
+    fn publish(&mut self, survey: Survey) {
+        if !self.is_connected {
+            self.is_connected = true;
+            let message = format!("Kafka at {} answers again", self.shared.broker.address);
+            self.context.notify(NoticeKind::Connected, message);
+        }
+        let has_changed = survey.valid_offsets != self.last_valid_offsets;
+        self.last_valid_offsets = survey.valid_offsets.clone();
+        *self.shared.latest_survey.lock() = Some(survey);
+        if has_changed {
+            self.context.wake();
+        }
+    }
+
+    fn report_outage(&mut self, error: &BoxError) {
+        if self.is_connected {
+            self.is_connected = false;
+            self.context.notify(NoticeKind::Disconnected, format!("{error}; trying again"));
+        }
     }
 }

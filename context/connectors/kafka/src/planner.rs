@@ -1,338 +1,385 @@
-//! Keeps each partition's offset, and tells workers when their partitions have more.
+//! Keeps each partition's position, and tells workers when their partitions have more.
 
 use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
 use microbeat_dstream::{Backlog, BoxError, Changes, Demand, NoticeKind, SourceContext, Supply};
 use rdkafka::Offset;
-use rdkafka::consumer::Consumer as _;
 
-use crate::broker::{Broker, Offsets, Partition, Survey, Topics, list, numbers};
-use crate::client::{REQUEST, Settings};
+use crate::broker::{Broker, Survey, retry_briefly};
+use crate::client::REQUEST_TIMEOUT;
 use crate::monitor::Monitor;
-use crate::reader::{KafkaSplit, Order, lane};
-use crate::{OffsetRange, OffsetRanges, StartAt};
+use crate::options::{SourceOptions, StartAt};
+use crate::partition::{Offsets, TopicPartition, watermark_id};
+use crate::split::{KafkaSplit, OffsetRange, OffsetRanges, ReadOrder};
 
-/// Splits that may be on their way for one worker's share of one topic.
-const IN_FLIGHT: usize = 3;
+/// How many splits of one share may be on their way.
+const MAX_IN_FLIGHT: usize = 3;
 /// A broker that has just started may not list a partition at once.
 const DELETED_AFTER: Duration = Duration::from_secs(10);
 
 pub(crate) struct Planner {
-    pub(crate) settings: Settings,
-    pub(crate) group: String,
-    topics: Topics,
-    pub(crate) start_at: StartAt,
-    pub(crate) skips_lost: bool,
-    running: Option<(Monitor, SourceContext)>,
+    pub(crate) options: SourceOptions,
+    running: Option<Running>,
+    /// Whether no checkpoint knows this source.
     is_new: bool,
-    partitions: BTreeMap<Partition, Progress>,
-    /// Raised whenever readers must be told anew where to read.
+    partitions: BTreeMap<TopicPartition, Progress>,
+    /// The partitions that were deleted since the last save.
+    deleted: Vec<TopicPartition>,
+    /// This goes up whenever readers must be told anew where to read.
     generation: u64,
     needs_new_generation: bool,
-    /// By topic and worker.
-    in_flight: BTreeMap<(String, usize), usize>,
+    /// How many splits are on their way, for each share that has any.
+    in_flight: BTreeMap<Share, usize>,
+    /// Under a cap on records, this chooses the share whose turn it is.
     turn: usize,
-    /// Whether the ends were looked up for the open batch's last call.
-    has_looked: bool,
-    open: BTreeMap<Partition, OffsetRange>,
-    pub(crate) sealed: OffsetRanges,
-    told_group: Offsets,
-    /// Partitions that were deleted since the last save.
-    forgotten: Vec<Partition>,
+    /// Whether the open batch has had its one thorough survey.
+    has_surveyed_batch: bool,
+    open_ranges: BTreeMap<TopicPartition, OffsetRange>,
+    pub(crate) sealed_ranges: OffsetRanges,
+    /// What the monitor was last given to commit.
+    group_offsets: Offsets,
+}
+
+struct Running {
+    monitor: Monitor,
+    context: SourceContext,
+}
+
+/// The partitions of one topic that one worker reads.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Share {
+    topic: String,
+    worker: usize,
 }
 
 struct Progress {
     next: i64,
     /// When `next` last moved. An older survey says nothing of whether it is in range.
-    moved: Instant,
+    moved_at: Instant,
     end: i64,
-    saved: Option<i64>,
-    /// Since when the brokers answer, but do not list it.
-    missing: Option<Instant>,
+    saved_next: Option<i64>,
+    /// Since when the brokers answer, but do not list the partition.
+    missing_since: Option<Instant>,
 }
 
 impl Progress {
-    fn new(next: i64, saved: Option<i64>) -> Self {
-        Self { next, moved: Instant::now(), end: next, saved, missing: None }
+    fn at(next: i64) -> Self {
+        Self { next, moved_at: Instant::now(), end: next, saved_next: None, missing_since: None }
+    }
+
+    fn unread(&self) -> u64 {
+        if self.next < self.end { self.end.abs_diff(self.next) } else { 0 }
     }
 }
 
 impl Planner {
-    pub(crate) fn new(settings: Settings, group: String, topics: Topics) -> Self {
+    pub(crate) fn new(options: SourceOptions) -> Self {
         Self {
-            settings,
-            group,
-            topics,
-            start_at: StartAt::default(),
-            skips_lost: false,
+            options,
             running: None,
             is_new: true,
             partitions: BTreeMap::new(),
+            deleted: Vec::new(),
             generation: 0,
             needs_new_generation: false,
             in_flight: BTreeMap::new(),
             turn: 0,
-            has_looked: false,
-            open: BTreeMap::new(),
-            sealed: OffsetRanges::default(),
-            told_group: Offsets::new(),
-            forgotten: Vec::new(),
+            has_surveyed_batch: false,
+            open_ranges: BTreeMap::new(),
+            sealed_ranges: OffsetRanges::default(),
+            group_offsets: Offsets::new(),
         }
     }
 
     pub(crate) fn restore(&mut self, saved: Option<&Changes>) -> Result<(), BoxError> {
-        let offsets: Vec<(Partition, i64)> = saved.map_or(Ok(Vec::new()), Changes::decode)?;
-
-        self.partitions = offsets
-            .into_iter()
-            .map(|(partition, next)| (partition, Progress::new(next, Some(next))))
-            .collect();
-        (self.is_new, self.in_flight, self.open) =
-            (saved.is_none(), BTreeMap::new(), BTreeMap::new());
-        self.forgotten.clear();
-        // After a rollback, the ends are unknown until the next survey, which must not look like no input.
-        let Some((monitor, context)) = &self.running else { return Ok(()) };
-        let survey =
-            monitor.broker.insist(|broker| broker.survey(&broker.partitions(REQUEST)?, REQUEST))?;
-        self.absorb(survey, &context.clone())
-    }
-
-    pub(crate) fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
-        let broker = Broker {
-            consumer: self.settings.consumer(&self.group)?,
-            address: self.settings.brokers.clone(),
-            topics: self.topics.clone(),
-        };
-        let partitions = broker.insist(Broker::all_partitions)?;
-        if self.is_new {
-            let first = broker
-                .insist(|broker| self.first_offsets(broker, &partitions, context.is_durable()))?;
-            if let Some((topic, id)) = first.keys().find(|given| !partitions.contains(given)) {
-                return Err(format!("an offset was given for partition {id} of the topic {topic:?}, which is not read").into());
+        self.is_new = saved.is_none();
+        self.partitions.clear();
+        self.deleted.clear();
+        self.in_flight.clear();
+        self.open_ranges.clear();
+        if let Some(saved) = saved {
+            for (partition, next) in saved.decode()? {
+                let progress = Progress { saved_next: Some(next), ..Progress::at(next) };
+                self.partitions.insert(partition, progress);
             }
-            self.partitions = first
-                .into_iter()
-                .map(|(partition, next)| (partition, Progress::new(next, None)))
-                .collect();
         }
-        self.absorb(broker.insist(|broker| broker.survey(&partitions, REQUEST))?, &context)?;
-        self.running = Some((Monitor::start(broker, partitions, context.clone())?, context));
+        // After a rollback, ends that are not yet known must not look like a lack of input.
+        if let Some(running) = &self.running {
+            let survey = retry_briefly(|| running.monitor.broker().survey_all())?;
+            let context = running.context.clone();
+            self.apply_survey(survey, &context)?;
+        }
         Ok(())
     }
 
-    pub(crate) fn split_read(&mut self, split: KafkaSplit) {
-        let share = (split.topic, split.worker);
-        if let Some(splits @ 2..) = self.in_flight.remove(&share) {
-            self.in_flight.insert(share, splits - 1);
-        }
-        self.needs_new_generation |= split.is_lost;
-        for range in split.ranges {
-            let partition = (range.topic.clone(), range.partition);
-            if let Some(progress) =
-                self.partitions.get_mut(&partition).filter(|progress| progress.next == range.from)
-            {
-                (progress.next, progress.moved) = (range.until, Instant::now());
+    pub(crate) fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
+        let options = &self.options;
+        let broker = Broker::new(&options.client, &options.group, options.topics.clone())?;
+        let partitions = retry_briefly(|| broker.require_partitions())?;
+        if self.is_new {
+            let durable = context.is_durable();
+            let first = retry_briefly(|| self.first_offsets(&broker, &partitions, durable))?;
+            for (partition, next) in first {
+                if !partitions.contains(&partition) {
+                    let message = format!("an offset was given for {partition}, which is not read");
+                    return Err(message.into());
+                }
+                self.partitions.insert(partition, Progress::at(next));
             }
-            let whole =
-                self.open.entry(partition).or_insert(OffsetRange { records: 0, ..range.clone() });
-            (whole.from, whole.until, whole.records) = (
-                whole.from.min(range.from),
-                whole.until.max(range.until),
-                whole.records + range.records,
-            );
+        }
+        let survey = retry_briefly(|| broker.survey(&partitions, REQUEST_TIMEOUT))?;
+        self.apply_survey(survey, &context)?;
+        let monitor = Monitor::start(broker, partitions, context.clone())?;
+        self.running = Some(Running { monitor, context });
+        Ok(())
+    }
+
+    /// Where a new source begins. A partition that is left out begins at its oldest record.
+    fn first_offsets(
+        &self,
+        broker: &Broker,
+        partitions: &[TopicPartition],
+        durable: bool,
+    ) -> Result<Offsets, BoxError> {
+        let start_at = &self.options.start_at;
+        if !durable && !matches!(start_at, StartAt::Offsets(_)) {
+            let of_group = broker.group_offsets(partitions)?;
+            if !of_group.is_empty() {
+                return Ok(of_group);
+            }
+        }
+        let look_up = |at| broker.look_up(partitions, at, REQUEST_TIMEOUT);
+        match start_at {
+            StartAt::Earliest => Ok(Offsets::new()),
+            StartAt::Latest => look_up(Offset::End),
+            StartAt::Time(time) => {
+                // A partition with no record that late begins at its end.
+                let mut offsets = look_up(Offset::End)?;
+                offsets.extend(look_up(Offset::Offset(time.as_millis().max(0)))?);
+                Ok(offsets)
+            }
+            StartAt::Offsets(given) => {
+                Ok(given.iter().map(|(pair, &next)| (pair.clone().into(), next)).collect())
+            }
+        }
+    }
+
+    pub(crate) fn plan(&mut self, demand: &mut Demand<'_, KafkaSplit>) -> Result<Supply, BoxError> {
+        let Some(running) = &self.running else { return Ok(Supply::Open) };
+        let context = running.context.clone();
+        let mut survey = running.monitor.take_survey();
+        if demand.is_thorough() && !self.has_surveyed_batch {
+            self.has_surveyed_batch = true;
+            // An error is left to the monitor, which reports brokers that are away.
+            if let Ok(fresh) = running.monitor.broker().survey_all() {
+                survey = Some(fresh);
+            }
+            // What the monitor found meanwhile may be older than that.
+            running.monitor.take_survey();
+        }
+        if let Some(survey) = survey {
+            self.apply_survey(survey, &context)?;
+        }
+
+        if self.needs_new_generation {
+            // The positions to start from are known only when every split has come back.
+            if !self.in_flight.is_empty() {
+                return Ok(Supply::Open);
+            }
+            self.generation += 1;
+            self.needs_new_generation = false;
+        }
+
+        let mut shares = self.shares_with_input(demand.workers());
+        if shares.is_empty() && context.is_draining() {
+            return Ok(Supply::Ended);
+        }
+        shares.retain(|share, _| self.has_room(share));
+        self.turn += 1;
+        let share_count = shares.len();
+        let max_records = demand.max_records();
+        for (index, (share, unread)) in shares.into_iter().enumerate() {
+            // Each split may use up the whole cap, so the shares take turns.
+            if max_records.is_some() && index != self.turn % share_count {
+                continue;
+            }
+            let split = KafkaSplit {
+                topic: share.topic.clone(),
+                worker: share.worker,
+                order: Some(ReadOrder { generation: self.generation, unread, max_records }),
+                ranges: Vec::new(),
+                has_lost_position: false,
+            };
+            demand.offer_from(0, Some(share.worker), split);
+            *self.in_flight.entry(share).or_default() += 1;
+        }
+        Ok(Supply::Open)
+    }
+
+    /// Each share that has anything to read, with the unread offsets of all its partitions.
+    fn shares_with_input(&self, workers: usize) -> BTreeMap<Share, BTreeMap<i32, Range<i64>>> {
+        let mut shares: BTreeMap<Share, BTreeMap<i32, Range<i64>>> = BTreeMap::new();
+        for (index, (partition, progress)) in self.partitions.iter().enumerate() {
+            // Worker 0 also plans, so it is the last to get one more partition.
+            let share = Share { topic: partition.topic.clone(), worker: (index + 1) % workers };
+            shares.entry(share).or_default().insert(partition.id, progress.next..progress.end);
+        }
+        shares.retain(|_, unread| unread.values().any(|offsets| !offsets.is_empty()));
+        shares
+    }
+
+    fn has_room(&self, share: &Share) -> bool {
+        // Worker 0 cannot plan for the others while it works through a queue of its own.
+        let limit = if share.worker == 0 { 1 } else { MAX_IN_FLIGHT };
+        self.in_flight.get(share).is_none_or(|&splits| splits < limit)
+    }
+
+    pub(crate) fn split_read(&mut self, split: KafkaSplit) {
+        let share = Share { topic: split.topic, worker: split.worker };
+        // A split that is replayed was never counted.
+        if let Some(splits) = self.in_flight.get_mut(&share) {
+            *splits -= 1;
+            if *splits == 0 {
+                self.in_flight.remove(&share);
+            }
+        }
+        if split.has_lost_position {
+            self.needs_new_generation = true;
+        }
+        for range in split.ranges {
+            let partition = TopicPartition::new(&range.topic, range.partition);
+            if let Some(progress) = self.partitions.get_mut(&partition)
+                && progress.next == range.from
+            {
+                progress.next = range.until;
+                progress.moved_at = Instant::now();
+            }
+            if let Some(open) = self.open_ranges.get_mut(&partition) {
+                open.from = open.from.min(range.from);
+                open.until = open.until.max(range.until);
+                open.records += range.records;
+            } else {
+                self.open_ranges.insert(partition, range);
+            }
         }
     }
 
     pub(crate) fn seal(&mut self) -> Backlog {
-        *self.sealed.0.lock() = std::mem::take(&mut self.open).into_values().collect();
-        self.has_looked = false;
-        let behind = self.partitions.iter().filter(|(_, progress)| progress.next < progress.end);
-        Backlog {
-            amount: behind.clone().map(|(_, progress)| progress.end.abs_diff(progress.next)).sum(),
-            partitions: behind.map(|((topic, id), _)| lane(topic, *id)).collect(),
+        self.sealed_ranges.set(std::mem::take(&mut self.open_ranges).into_values().collect());
+        self.has_surveyed_batch = false;
+        let mut backlog = Backlog::default();
+        for (partition, progress) in &self.partitions {
+            if progress.unread() > 0 {
+                backlog.amount += progress.unread();
+                backlog.partitions.push(watermark_id(&partition.topic, partition.id));
+            }
         }
+        backlog
     }
 
     pub(crate) fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {
-        self.forgotten.drain(..).try_for_each(|partition| changes.remove(&partition))?;
+        for partition in self.deleted.drain(..) {
+            changes.remove(&partition)?;
+        }
         for (partition, progress) in &mut self.partitions {
-            if progress.saved.replace(progress.next) != progress.saved {
+            if progress.saved_next != Some(progress.next) {
                 changes.put(partition, &progress.next)?;
+                progress.saved_next = Some(progress.next);
             }
         }
         Ok(())
     }
 
-    fn first_offsets(
-        &self,
-        broker: &Broker,
-        partitions: &[Partition],
-        durable: bool,
-    ) -> Result<Offsets, BoxError> {
-        if let StartAt::Offsets(given) = &self.start_at {
-            return Ok(given.clone());
+    pub(crate) fn commit_to_group(&mut self) {
+        let Some(running) = &self.running else { return };
+        let mut offsets = Offsets::new();
+        for (partition, progress) in &self.partitions {
+            offsets.insert(partition.clone(), progress.next);
         }
-        if !durable && !partitions.is_empty() {
-            let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-            let committed = broker
-                .consumer
-                .committed_offsets(asked, REQUEST)
-                .and_then(|committed| numbers(&committed));
-            let committed = committed.map_err(|error| broker.unreachable(error))?;
-            if !committed.is_empty() {
-                return Ok(committed);
-            }
-        }
-        let look_up = |at| broker.look_up(partitions, at, REQUEST);
-        match self.start_at {
-            StartAt::Latest => look_up(Offset::End),
-            // A partition with no record that late begins at its end.
-            StartAt::Time(time) => Ok(look_up(Offset::End)?
-                .into_iter()
-                .chain(look_up(Offset::Offset(time.as_millis().max(0)))?)
-                .collect()),
-            _ => Ok(Offsets::new()),
+        if offsets != self.group_offsets {
+            running.monitor.commit_later(offsets.clone());
+            self.group_offsets = offsets;
         }
     }
 
-    fn forget_deleted(&mut self, survey: &Survey, context: &SourceContext) -> Result<(), BoxError> {
-        let is_deleted = |partition: &Partition, progress: &mut Progress| {
-            progress.missing = (!survey.ranges.contains_key(partition))
-                .then(|| progress.missing.unwrap_or(survey.asked));
-            progress
-                .missing
-                .is_some_and(|since| survey.asked.saturating_duration_since(since) > DELETED_AFTER)
-        };
-        for ((topic, id), Progress { next, end, .. }) in
-            self.partitions.extract_if(.., is_deleted).collect::<Vec<_>>()
-        {
-            let problem = format!(
-                "partition {id} of the topic {topic:?} was deleted at offset {next}, with {} offsets unread",
-                (end - next).max(0)
-            );
-            if !self.skips_lost
-                && (next < end
-                    || matches!(&self.topics, Topics::Named(names) if names.contains(&topic)))
-            {
-                return Err(
-                    format!("{problem}. To go on without it, use `skip_lost_offsets`").into()
-                );
-            }
-            context.notify(NoticeKind::InputSkipped, problem);
-            self.forgotten.push((topic, id));
-            self.needs_new_generation = true;
-        }
-        Ok(())
-    }
-
-    fn absorb(&mut self, survey: Survey, context: &SourceContext) -> Result<(), BoxError> {
-        self.forget_deleted(&survey, context)?;
-        let is_idle = self.in_flight.is_empty();
-        for ((topic, id), (low, high)) in survey.ranges {
-            let progress = self.partitions.entry((topic.clone(), id)).or_insert_with(|| {
+    fn apply_survey(&mut self, survey: Survey, context: &SourceContext) -> Result<(), BoxError> {
+        self.forget_deleted_partitions(&survey, context)?;
+        for (partition, valid) in survey.valid_offsets {
+            let progress = self.partitions.entry(partition.clone()).or_insert_with(|| {
                 self.needs_new_generation = true;
-                Progress::new(low, None)
+                Progress::at(*valid.start())
             });
-            let next = progress.next;
-            progress.end = high;
-            if (low..=high).contains(&next) || progress.moved > survey.asked {
+            progress.end = *valid.end();
+            if valid.contains(&progress.next) || progress.moved_at > survey.asked_at {
                 continue;
             }
-            // Readers may yet bring what they had fetched before it was deleted.
             self.needs_new_generation = true;
-            let problem = format!(
-                "offset {next} of partition {id} of the topic {topic:?} is outside the valid range {low}..={high}"
-            );
-            if is_idle && self.skips_lost {
-                let skipped = if next < low {
-                    format!("{} offsets were skipped", low - next)
-                } else {
-                    "the topic must have been made anew".into()
-                };
-                context.notify(
-                    NoticeKind::InputSkipped,
-                    format_args!("{problem}: {skipped}, and reading goes on from {low}"),
-                );
-                progress.next = low;
-            } else if is_idle {
-                return Err(format!(
-                    "{problem}. To go on from {low} and accept the loss, use `skip_lost_offsets`"
-                )
-                .into());
+            // Readers may yet bring what they had fetched before it was deleted.
+            if !self.in_flight.is_empty() {
+                continue;
             }
+            let may_skip = self.options.skip_lost_offsets;
+            skip_lost_offsets(&partition, progress, &valid, may_skip, context)?;
         }
         Ok(())
     }
 
-    pub(crate) fn offer(
+    fn forget_deleted_partitions(
         &mut self,
-        demand: &mut Demand<'_, KafkaSplit>,
-    ) -> Result<Supply, BoxError> {
-        let Some((monitor, context)) = &self.running else { return Ok(Supply::Open) };
-        let (context, mut survey) = (context.clone(), monitor.mailbox.lock().survey.take());
-        if demand.is_thorough() && !std::mem::replace(&mut self.has_looked, true) {
-            let fresh = monitor
-                .broker
-                .partitions(REQUEST)
-                .and_then(|partitions| monitor.broker.survey(&partitions, REQUEST));
-            // The monitor tells of brokers that are away.
-            survey = fresh.ok().or(survey);
-            monitor.mailbox.lock().survey = None;
-        }
-        survey.map(|survey| self.absorb(survey, &context)).transpose()?;
-        if self.needs_new_generation {
-            if !self.in_flight.is_empty() {
-                return Ok(Supply::Open);
+        survey: &Survey,
+        context: &SourceContext,
+    ) -> Result<(), BoxError> {
+        let deleted = self.partitions.extract_if(.., |partition, progress| {
+            if survey.valid_offsets.contains_key(partition) {
+                progress.missing_since = None;
+                return false;
             }
-            (self.generation, self.needs_new_generation) = (self.generation + 1, false);
-        }
-        let mut shares = BTreeMap::<(String, usize), BTreeMap<i32, (i64, i64)>>::new();
-        for (index, ((topic, id), progress)) in self.partitions.iter().enumerate() {
-            // Worker 0 also plans, so it is the last to get one more.
-            shares
-                .entry((topic.clone(), (index + 1) % demand.workers()))
-                .or_default()
-                .insert(*id, (progress.next, progress.end));
-        }
-        shares.retain(|_, partitions| partitions.values().any(|(next, end)| next < end));
-        let supply =
-            if shares.is_empty() && context.is_draining() { Supply::Ended } else { Supply::Open };
-        shares.retain(|share, _| {
-            self.in_flight
-                .get(share)
-                .is_none_or(|&splits| splits < if share.1 == 0 { 1 } else { IN_FLIGHT })
+            let since = *progress.missing_since.get_or_insert(survey.asked_at);
+            survey.asked_at.saturating_duration_since(since) > DELETED_AFTER
         });
-        self.turn += 1;
-        let (count, max_records) = (shares.len(), demand.max_records());
-        // Under a cap, the shares take turns.
-        for (_, ((topic, worker), partitions)) in shares
-            .into_iter()
-            .enumerate()
-            .filter(|(index, _)| max_records.is_none() || *index == self.turn % count)
-        {
-            *self.in_flight.entry((topic.clone(), worker)).or_default() += 1;
-            let order = Some(Order { generation: self.generation, partitions, max_records });
-            demand.offer_from(
-                0,
-                Some(worker),
-                KafkaSplit { topic, worker, order, ranges: Vec::new(), is_lost: false },
+        for (partition, progress) in deleted {
+            let unread = progress.unread();
+            let problem = format!(
+                "{partition} was deleted at offset {}, with {unread} offsets unread",
+                progress.next
             );
+            let is_loss = unread > 0 || self.options.topics.has_name(&partition.topic);
+            if is_loss && !self.options.skip_lost_offsets {
+                let advice = "To go on without it, use `skip_lost_offsets`";
+                return Err(format!("{problem}. {advice}").into());
+            }
+            context.notify(NoticeKind::InputSkipped, problem);
+            self.deleted.push(partition);
+            self.needs_new_generation = true;
         }
-        Ok(supply)
+        Ok(())
     }
+}
 
-    pub(crate) fn tell_group(&mut self) {
-        let offsets: Offsets = self
-            .partitions
-            .iter()
-            .map(|(partition, progress)| (partition.clone(), progress.next))
-            .collect();
-        if let Some((monitor, _)) = &self.running
-            && offsets != self.told_group
-        {
-            monitor.mailbox.lock().to_commit = Some(offsets.clone());
-            self.told_group = offsets;
-        }
+/// Moves a position that is out of range to the oldest record, or fails if that is not allowed.
+fn skip_lost_offsets(
+    partition: &TopicPartition,
+    progress: &mut Progress,
+    valid: &RangeInclusive<i64>,
+    may_skip: bool,
+    context: &SourceContext,
+) -> Result<(), BoxError> {
+    let next = progress.next;
+    let oldest = *valid.start();
+    let problem = format!("offset {next} of {partition} is outside the valid range {valid:?}");
+    if !may_skip {
+        let advice = format!("To go on from {oldest} and accept the loss, use `skip_lost_offsets`");
+        return Err(format!("{problem}. {advice}").into());
     }
+    let loss = if next < oldest {
+        format!("{} offsets were skipped", oldest - next)
+    } else {
+        "the topic must have been made anew".to_owned()
+    };
+    let message = format!("{problem}: {loss}, and reading goes on from {oldest}");
+    context.notify(NoticeKind::InputSkipped, message);
+    progress.next = oldest;
+    Ok(())
 }
