@@ -1,3 +1,6 @@
+//! Channels in a whole job, which stops. `microbeat-live` tests the rest.
+
+use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use microbeat::input::{SendError, TrySendError};
@@ -12,9 +15,10 @@ fn a_full_channel_holds_senders_back_and_a_stopped_one_hands_records_back() {
     let (sender, records) = job.channel_stream::<String>();
     let counts = job.capture(&records.count());
     let accepted = (0..).take_while(|_| sender.try_send("x".repeat(1 << 20)).is_ok()).count();
-    assert_eq!((accepted, sender.try_send("y".into())), (8, Err(TrySendError::Full("y".into()))));
-    let (mut waiting, mut task) =
-        (std::pin::pin!(sender.send_async("z".into())), Context::from_waker(Waker::noop()));
+    assert_eq!(accepted, 8);
+    assert_eq!(sender.try_send("y".into()), Err(TrySendError::Full("y".into())));
+    let mut waiting = pin!(sender.send_async("z".into()));
+    let mut task = Context::from_waker(Waker::noop());
     assert!(waiting.as_mut().poll(&mut task).is_pending());
     job.start().unwrap();
     sender.send_all(vec!["a".into(), "b".into()]).unwrap();
@@ -22,7 +26,7 @@ fn a_full_channel_holds_senders_back_and_a_stopped_one_hands_records_back() {
     job.stop_gracefully().unwrap();
     assert_eq!(counts.take_records(), [[11]]);
     assert_eq!(sender.send("late".into()), Err(SendError("late".into())));
-    assert!(matches!(std::pin::pin!(job.terminated()).poll(&mut task), Poll::Ready(Ok(()))));
+    assert!(matches!(pin!(job.terminated()).poll(&mut task), Poll::Ready(Ok(()))));
 }
 
 #[test]
@@ -30,7 +34,8 @@ fn a_receiver_that_fails_stops_the_job_after_its_records() {
     let job = job(1);
     let output = job
         .receiver_stream(|out| {
-            out.send(1).map_err(BoxError::from).and(Err("the sensor fell off".into()))
+            out.send(1)?;
+            Err("the sensor fell off".into())
         })
         .to_channel(8);
     job.start().unwrap();
@@ -50,14 +55,6 @@ fn a_receiver_is_told_of_a_stop() {
 }
 
 #[test]
-fn the_rate_source_follows_the_clock() {
-    let job = TestJob::new(conf(2), SECOND / 2).unwrap();
-    let numbers = job.capture(&job.rate_stream(5));
-    job.advance(3).unwrap();
-    assert_eq!(numbers.take_records(), [vec![0, 1], vec![2, 3, 4], vec![5, 6]]);
-}
-
-#[test]
 fn try_map_sends_its_failures_to_dead_letters_or_stops_the_job() {
     let parsed = |job: &TestJob| {
         job.queue_stream(vec![vec![Text::from("1"), "x".into(), "2".into()]])
@@ -65,13 +62,11 @@ fn try_map_sends_its_failures_to_dead_letters_or_stops_the_job() {
     };
     let job = job(2);
     let numbers = parsed(&job);
-    let (good, bad) =
-        (job.capture(&numbers), job.capture(&numbers.bad_records().map(|bad| bad.raw)));
+    let good = job.capture(&numbers);
+    let bad = job.capture(&numbers.bad_records().map(|bad| bad.raw));
     job.advance(1).unwrap();
-    assert_eq!(
-        (good.take_records(), bad.take_records()),
-        (vec![vec![1, 2]], vec![vec![b"x".to_vec()]])
-    );
+    assert_eq!(good.take_records(), [[1, 2]]);
+    assert_eq!(bad.take_records(), [[b"x"]]);
 
     let job = crate::job(2);
     let good = job.capture(&parsed(&job));

@@ -16,7 +16,6 @@ mod released_sources;
 mod released_state;
 mod simulation;
 mod sockets;
-mod text_files;
 
 use std::path::Path;
 

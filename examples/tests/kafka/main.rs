@@ -1,5 +1,8 @@
-//! The Kafka connector against Apache Kafka itself. Run with `cargo xtask kafka-test`.
+//! Whole jobs against Apache Kafka itself. Run with `cargo xtask kafka-test`.
+//!
+//! `microbeat-kafka` tests the source and the sink alone.
 
+#[path = "../../../context/connectors/kafka/tests/kafka/broker.rs"]
 mod broker;
 mod sink;
 mod source;
@@ -11,13 +14,11 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// A job whose clock starts `now` seconds after the epoch.
 fn job(workers: usize, now: i64, checkpoint: Option<&tempfile::TempDir>) -> TestJob {
-    let job = TestJob::starting_at(
-        StreamingConf::new().workers(workers),
-        SECOND,
-        Time::from_millis(now * 1000),
-    )
-    .unwrap();
-    checkpoint.inspect(|dir| job.checkpoint(dir.path()).unwrap());
+    let conf = StreamingConf::new().workers(workers);
+    let job = TestJob::starting_at(conf, SECOND, Time::from_millis(now * 1000)).unwrap();
+    if let Some(dir) = checkpoint {
+        job.checkpoint(dir.path()).unwrap();
+    }
     job
 }
 

@@ -5,7 +5,7 @@ use microbeat::kafka::KafkaSink;
 use microbeat::prelude::*;
 
 use crate::broker::*;
-use crate::{assert_says, job};
+use crate::job;
 
 struct KilledOnDrop(std::process::Child);
 
@@ -16,26 +16,9 @@ impl Drop for KilledOnDrop {
 }
 
 #[test]
-fn keys_go_where_java_clients_put_them() {
-    // The murmur2 hashes that Java's partitioner goes by.
-    let hashes = [
-        ("21", -973_932_308_i32),
-        ("foobar", -790_332_482),
-        ("a-little-bit-long-string", -985_981_536),
-        ("abc", 479_470_107),
-    ];
-    let (topic, job) = (Topic::new("keyed", 7, &[]), job(2, 0, None));
-    let tombstones = hashes.map(|(key, _)| (Text::from(key), None::<Text>));
-    job.queue_stream(vec![tombstones.to_vec()]).output(KafkaSink::new(brokers(), "keyed", topic.0));
-    job.advance(1).unwrap();
-    hashes.iter().for_each(|&(key, hash)| {
-        assert!(topic.read((hash & i32::MAX) % 7).contains(&(key.into(), None)), "{key}")
-    });
-}
-
-#[test]
 fn a_replay_sees_that_its_transaction_is_done() {
-    let (topic, dir) = (Topic::new("once", 1, &[]), tempfile::tempdir().unwrap());
+    let topic = Topic::new("once", 1, &[]);
+    let dir = tempfile::tempdir().unwrap();
     for (now, value) in [(0, "a"), (1, "b")] {
         let job = job(2, now, Some(&dir));
         let pairs = job.queue_stream(vec![vec![(Text::from("k"), Text::from(value))]]);
@@ -48,65 +31,50 @@ fn a_replay_sees_that_its_transaction_is_done() {
 }
 
 #[test]
-fn what_can_never_be_written_is_an_error() {
-    let write =
-        |topic: Topic, size| {
-            let job = job(1, 0, None);
-            job.queue_stream(vec![vec![(Text::default(), vec![0_u8; size])]])
-                .output(KafkaSink::new(brokers(), "never", topic.0));
-            job.advance(1).unwrap_err()
-        };
-    assert_says(write(Topic("absent"), 1), &["\"absent\"", "Unknown topic"]);
-    assert_says(write(Topic::new("small", 1, &[]), 2 << 20), &["\"small\"", "too large"]);
-}
-
-#[test]
 fn from_topic_to_topic_totals_are_exact_after_50_kills_of_the_job_and_3_of_the_broker() {
-    let (lines, totals, dir) =
-        (Topic::new("lines", 3, &[]), Topic::new("totals", 2, &[]), tempfile::tempdir().unwrap());
+    let lines = Topic::new("lines", 3, &[]);
+    let totals = Topic::new("totals", 2, &[]);
+    let dir = tempfile::tempdir().unwrap();
     let job = |workers: usize| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kafka_word_count"));
-        command.args([
-            &brokers(),
-            lines.0,
-            "--to",
-            totals.0,
-            "--batch",
-            "50ms",
-            "--workers",
-            &workers.to_string(),
-        ]);
-        command
-            .arg("--checkpoint")
-            .arg(dir.path())
-            .env("RUST_LOG", std::env::var("RUST_LOG").unwrap_or("off".into()));
+        command.arg(brokers()).args([lines.0, "--to", totals.0, "--batch", "50ms"]);
+        command.arg("--workers").arg(workers.to_string());
+        command.arg("--checkpoint").arg(dir.path());
+        command.env("RUST_LOG", std::env::var("RUST_LOG").unwrap_or("off".into()));
         command
     };
-    let (mut rng, mut expected) = (fastrand::Rng::with_seed(1), BTreeMap::<String, u64>::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut expected = BTreeMap::<String, u64>::new();
     let producer = client(&[("enable.idempotence", "true")]);
     let mut feed = |rng: &mut fastrand::Rng| {
         let words: Vec<_> = (0..50).map(|_| format!("w{}", rng.u8(..40))).collect();
-        words.iter().for_each(|word| *expected.entry(word.clone()).or_default() += 1);
+        for word in &words {
+            *expected.entry(word.clone()).or_default() += 1;
+        }
         send(&producer, words.iter().map(|word| lines.record(rng.i32(0..3), word)));
     };
     for kill in 1..=50 {
-        let (mut running, mut last) = (
-            KilledOnDrop(job(rng.usize(1..4)).spawn().unwrap()),
-            lines.committed("kafka_word_count"),
-        );
-        // Most runs live until they have committed something, and the others die while starting.
+        let mut running = KilledOnDrop(job(rng.usize(1..4)).spawn().unwrap());
+        let mut committed = lines.committed("kafka_word_count");
         let mut await_progress = |rng: &mut fastrand::Rng| {
             eventually(|| {
                 feed(rng);
                 assert_eq!(running.0.try_wait().unwrap(), None);
-                std::mem::replace(&mut last, lines.committed("kafka_word_count")) != last
+                let before = committed;
+                committed = lines.committed("kafka_word_count");
+                committed != before
             });
         };
-        (kill % 5 != 1).then(|| await_progress(&mut rng));
+        // Most runs live until they have committed something, and the others die while starting.
+        if kill % 5 != 1 {
+            await_progress(&mut rng);
+        }
         if kill % 15 == 0 {
             await_progress(&mut rng);
             restart(lines);
-            (0..3).for_each(|_| await_progress(&mut rng));
+            for _ in 0..3 {
+                await_progress(&mut rng);
+            }
         }
         feed(&mut rng);
         std::thread::sleep(Duration::from_millis(rng.u64(..200)));

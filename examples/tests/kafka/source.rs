@@ -5,13 +5,12 @@ use microbeat::kafka::{KafkaRecord, KafkaSource, StartAt};
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 use rdkafka::Offset;
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::producer::{BaseProducer, Producer};
 
 use crate::broker::*;
 use crate::{SECOND, assert_says, job};
 
-/// Under a group of the topic's name.
+/// The source's group has the topic's name.
 fn source(topic: Topic) -> KafkaSource<KafkaRecord> {
     KafkaSource::new(brokers(), topic.0, [topic.0])
 }
@@ -19,7 +18,9 @@ fn source(topic: Topic) -> KafkaSource<KafkaRecord> {
 /// The values in all batches of a run that ticks once.
 fn one_batch(job: TestJob, source: KafkaSource<KafkaRecord>) -> Result<Vec<Text>, Error> {
     let values = job.capture(&job.input(source.text()));
-    job.advance(1).and_then(|()| job.stop_gracefully()).map(|()| values.take_records().concat())
+    job.advance(1)?;
+    job.stop_gracefully()?;
+    Ok(values.take_records().concat())
 }
 
 fn drained(source: KafkaSource<KafkaRecord>) -> Vec<Text> {
@@ -31,47 +32,6 @@ fn drained(source: KafkaSource<KafkaRecord>) -> Vec<Text> {
 }
 
 #[test]
-fn records_come_whole_and_outputs_see_their_ranges() {
-    let (topic, job) = (Topic::new("whole", 2, &[("retention.ms", "-1")]), job(2, 0, None));
-    let headers = OwnedHeaders::new().insert(Header { key: "h", value: Some("v") });
-    let tombstone = BaseRecord::to(topic.0).partition(1).key("k").timestamp(8);
-    send(
-        &client(&[]),
-        [topic.record(1, "value").key("k").timestamp(7).headers(headers), tombstone],
-    );
-    let (source, (tell, told)) = (source(topic), mpsc::channel());
-    let ranges = source.offset_ranges();
-    job.input(source).foreach_batch(move |_, records| Ok(tell.send((ranges.get(), records))?));
-    job.advance(1).unwrap();
-    let (ranges, records) = told.recv().unwrap();
-    assert_eq!(
-        ranges
-            .iter()
-            .map(|range| (&range.topic[..], range.partition, range.from, range.until))
-            .collect::<Vec<_>>(),
-        [("whole", 1, 0, 2)]
-    );
-    let (key, headers) = (Some(b"k".to_vec()), vec![("h".into(), Some(b"v".to_vec()))]);
-    let first = KafkaRecord {
-        topic: "whole".into(),
-        partition: 1,
-        offset: 0,
-        timestamp: Some(Time::from_millis(7)),
-        key,
-        value: Some(b"value".to_vec()),
-        headers,
-    };
-    let second = KafkaRecord {
-        offset: 1,
-        timestamp: Some(Time::from_millis(8)),
-        value: None,
-        headers: vec![],
-        ..first.clone()
-    };
-    assert_eq!(records, [first, second]);
-}
-
-#[test]
 fn a_job_starts_where_it_is_told_to() {
     let topic = Topic::new("starts", 1, &[("retention.ms", "-1")]);
     send(
@@ -79,20 +39,15 @@ fn a_job_starts_where_it_is_told_to() {
         [("a", 10), ("b", 20), ("c", 30)]
             .map(|(value, time)| topic.record(0, value).timestamp(time)),
     );
-    let (time, given) = (
-        |ms| StartAt::Time(Time::from_millis(ms)),
-        StartAt::Offsets([(("starts".into(), 0), 2)].into()),
-    );
-    for (n, (start, expected)) in [
+    let time = |millis| StartAt::Time(Time::from_millis(millis));
+    let cases = [
         (StartAt::Earliest, "abc"),
         (StartAt::Latest, ""),
         (time(15), "bc"),
         (time(99), ""),
-        (given, "c"),
-    ]
-    .into_iter()
-    .enumerate()
-    {
+        (StartAt::Offsets([(("starts".into(), 0), 2)].into()), "c"),
+    ];
+    for (n, (start, expected)) in cases.into_iter().enumerate() {
         let values =
             drained(KafkaSource::new(brokers(), format!("starts-{n}"), ["starts"]).start_at(start));
         assert_eq!(values.iter().map(Text::as_str).collect::<String>(), expected);
@@ -114,27 +69,25 @@ fn without_a_checkpoint_a_job_resumes_from_its_group() {
 
 #[test]
 fn aborted_records_never_appear_and_gaps_do_not_stall() {
-    let (topic, producer) = (
-        Topic::new("transactional", 1, &[]),
-        client::<BaseProducer>(&[("transactional.id", "gaps")]),
-    );
+    let topic = Topic::new("transactional", 1, &[]);
+    let producer: BaseProducer = client(&[("transactional.id", "gaps")]);
     producer.init_transactions(PATIENCE).unwrap();
     for (value, commits) in [("x", false), ("a", true), ("y", false), ("b", true), ("z", false)] {
         producer.begin_transaction().unwrap();
         send(&producer, [topic.record(0, value)]);
         if commits {
-            producer.commit_transaction(PATIENCE)
+            producer.commit_transaction(PATIENCE).unwrap();
         } else {
-            producer.abort_transaction(PATIENCE)
+            producer.abort_transaction(PATIENCE).unwrap();
         }
-        .unwrap();
     }
     producer.begin_transaction().unwrap();
     send(&producer, [topic.record(0, "still open")]);
     assert_eq!(drained(source(topic)), ["a", "b"]);
     assert_eq!(topic.committed("transactional"), Offset::Offset(10));
 
-    let (job, more) = (job(1, 0, None), "committed later");
+    let job = job(1, 0, None);
+    let more = "committed later";
     let values = job.capture(&job.input(source(topic).text()));
     job.advance(1).unwrap();
     producer.abort_transaction(PATIENCE).unwrap();
@@ -149,7 +102,8 @@ fn a_compacted_topic_is_read_to_its_end() {
         ("segment.ms", "100"),
         ("min.cleanable.dirty.ratio", "0.01"),
     ];
-    let (topic, producer) = (Topic::new("compacted", 1, &settings), client(&[]));
+    let topic = Topic::new("compacted", 1, &settings);
+    let producer = client(&[]);
     send(
         &producer,
         [("a", "old"), ("b", "b"), ("c", "old"), ("a", "a"), ("c", "c")]
@@ -167,7 +121,8 @@ fn a_compacted_topic_is_read_to_its_end() {
 
 #[test]
 fn new_partitions_and_topics_are_read_from_their_beginning() {
-    let (topic, dir) = (Topic::new("growing-1", 1, &[]), tempfile::tempdir().unwrap());
+    let topic = Topic::new("growing-1", 1, &[]);
+    let dir = tempfile::tempdir().unwrap();
     let source =
         || KafkaSource::matching(brokers(), "growing", "growing-[0-9]").start_at(StartAt::Latest);
     topic.write(0, &["too early"]);
@@ -178,7 +133,8 @@ fn new_partitions_and_topics_are_read_from_their_beginning() {
     topic.write(1, &["partition"]);
     Topic::new("growing-2", 1, &[]).write(0, &["topic"]);
     Topic::new("growing-not", 1, &[]).write(0, &["no match"]);
-    job.advance(1).and_then(|()| job.stop_now()).unwrap();
+    job.advance(1).unwrap();
+    job.stop_now().unwrap();
     assert_eq!(values.take_records(), [vec![], vec!["partition", "topic"]]);
 
     topic.grow_to(3);
@@ -188,7 +144,8 @@ fn new_partitions_and_topics_are_read_from_their_beginning() {
 
 #[test]
 fn an_offset_out_of_range_stops_the_job_unless_it_may_skip() {
-    let (topic, dir) = (Topic::new("retained", 1, &[]), tempfile::tempdir().unwrap());
+    let topic = Topic::new("retained", 1, &[]);
+    let dir = tempfile::tempdir().unwrap();
     let run = |source| one_batch(job(1, 0, Some(&dir)), source);
     topic.write(0, &["a"]);
     assert_eq!(run(source(topic)).unwrap(), ["a"]);
@@ -199,8 +156,9 @@ fn an_offset_out_of_range_stops_the_job_unless_it_may_skip() {
         &["offset 1 of partition 0", "\"retained\"", "3..=4", "skip_lost_offsets"],
     );
 
-    let (job, (tell, notices)) = (job(1, 0, Some(&dir)), mpsc::channel());
-    job.on_event(move |event| drop(tell.send(format!("{event:?}"))));
+    let job = job(1, 0, Some(&dir));
+    let (sender, notices) = mpsc::channel();
+    job.on_event(move |event| drop(sender.send(format!("{event:?}"))));
     assert_eq!(one_batch(job, source(topic).skip_lost_offsets()).unwrap(), ["d"]);
     assert_says(notices.try_iter().collect::<String>(), &["2 offsets were skipped"]);
 
@@ -214,22 +172,12 @@ fn an_offset_out_of_range_stops_the_job_unless_it_may_skip() {
 }
 
 #[test]
-fn a_deleted_topic_stops_the_job() {
-    let (topic, job) = (Topic::new("deleted", 1, &[]), job(1, 0, None));
-    job.capture(&job.input(source(topic)));
-    job.advance(1).unwrap();
-    topic.delete();
-    eventually(|| job.advance(1).is_err());
-    assert_says(
-        job.await_termination().unwrap_err(),
-        &["\"deleted\" was deleted", "skip_lost_offsets"],
-    );
-}
-
-#[test]
 fn an_uncommitted_batch_is_read_again_from_its_ranges() {
-    let (topic, dir) = (Topic::new("replayed", 3, &[]), tempfile::tempdir().unwrap());
-    (0..3).for_each(|partition| topic.write(partition, &["a", "b"]));
+    let topic = Topic::new("replayed", 3, &[]);
+    let dir = tempfile::tempdir().unwrap();
+    for partition in 0..3 {
+        topic.write(partition, &["a", "b"]);
+    }
     let failing = job(2, 0, Some(&dir));
     let records = failing.input(source(topic));
     let first = failing.capture_in_order(&records);
@@ -239,24 +187,29 @@ fn an_uncommitted_batch_is_read_again_from_its_ranges() {
     let job = job(3, 1, Some(&dir));
     let second = job.capture_in_order(&job.input(source(topic)));
     job.advance(1).unwrap();
-    let (first, second) = (first.take(), second.take());
-    assert_eq!((&first[0], first[0].1.len(), second[1].1.len()), (&second[0], 6, 1));
+    let first = first.take();
+    let second = second.take();
+    assert_eq!(first[0], second[0]);
+    assert_eq!(first[0].1.len(), 6);
+    assert_eq!(second[1].1.len(), 1);
 }
 
 #[test]
 fn a_backlog_is_cut_by_the_budget_and_makes_nothing_late() {
     let topic = Topic::new("backlog", 3, &[]);
     let seconds: Vec<_> = (0..6000).map(|second| format!("{second:200}")).collect();
-    (0..2).for_each(|partition| {
-        topic.write(partition, &seconds.iter().map(String::as_str).collect::<Vec<_>>())
-    });
+    let seconds: Vec<_> = seconds.iter().map(String::as_str).collect();
+    for partition in 0..2 {
+        topic.write(partition, &seconds);
+    }
     let job = TestJob::new(StreamingConf::new().workers(4).memory_budget(100_000), SECOND).unwrap();
     let seconds = job.input(source(topic).json::<i64>());
     let windows = seconds
         .event_time(|&second| Time::from_millis(second * 1000), Duration::ZERO)
         .key_by(|_| ())
         .count_by_key(EventWindows::tumbling(1000 * SECOND));
-    let (held, counts) = (job.capture(&seconds), job.capture(&windows.map(|(_, (), count)| count)));
+    let held = job.capture(&seconds);
+    let counts = job.capture(&windows.map(|(_, (), count)| count));
     job.advance(20).unwrap();
     let sizes: Vec<_> = held.take_records().iter().map(Vec::len).collect();
     assert!(sizes.iter().sum::<usize>() == 12_000 && sizes[0] < 9000, "{sizes:?}");
@@ -264,38 +217,9 @@ fn a_backlog_is_cut_by_the_budget_and_makes_nothing_late() {
 }
 
 #[test]
-fn undecodable_records_follow_the_policy() {
-    let topic = Topic::new("undecodable", 1, &[]);
-    topic.write(0, &["1", "one", "2"]);
-    let run = |policy| {
-        let job = job(1, 0, None);
-        let numbers = job.capture(&job.input(source(topic).json::<u8>()).on_bad_record(policy));
-        job.advance(1).map(|()| numbers.take_records())
-    };
-    assert_says(
-        run(OnBadRecord::Stop).unwrap_err(),
-        &["offset 1 of partition 0 of the topic \"undecodable\""],
-    );
-    assert_eq!(run(OnBadRecord::Skip).unwrap(), [[1, 2]]);
-}
-
-#[test]
-fn a_wrong_address_or_topic_fails_the_start() {
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = silent.local_addr().unwrap().to_string();
-    assert_says(
-        one_batch(job(1, 0, None), KafkaSource::new(&address, "g", ["t"])).unwrap_err(),
-        &["no answer from Kafka", &address],
-    );
-    assert_says(
-        one_batch(job(1, 0, None), source(Topic("no-such-topic"))).unwrap_err(),
-        &["\"no-such-topic\"", "Unknown topic"],
-    );
-}
-
-#[test]
 fn tls_and_sasl_pass_through_and_secrets_stay_out_of_sight() {
-    let (topic, dir) = (Topic::new("secure", 1, &[]), tempfile::tempdir().unwrap());
+    let topic = Topic::new("secure", 1, &[]);
+    let dir = tempfile::tempdir().unwrap();
     topic.write(0, &["a"]);
     let source = |password| {
         let source = KafkaSource::new(setting("KAFKA_SECURE"), "secure", ["secure"])

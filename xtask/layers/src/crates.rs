@@ -12,6 +12,7 @@ enum Layer {
     Timer,
     Dstream,
     Scheduler,
+    Rig,
     Formats,
     Connector,
     Context,
@@ -26,6 +27,7 @@ impl Layer {
             ["timer"] => Some(Self::Timer),
             ["dstream"] => Some(Self::Dstream),
             ["scheduler"] => Some(Self::Scheduler),
+            ["context", "connectors", "rig"] => Some(Self::Rig),
             ["context", "connectors", "formats"] => Some(Self::Formats),
             ["context", "connectors", _] => Some(Self::Connector),
             ["context"] => Some(Self::Context),
@@ -38,8 +40,11 @@ impl Layer {
     fn may_depend_on(self, other: Self) -> bool {
         match self {
             // A connector gets no more than a user's own `Source` or `Sink` would.
-            Self::Formats => matches!(other, Self::Clock | Self::Dstream),
-            Self::Connector => matches!(other, Self::Clock | Self::Dstream | Self::Formats),
+            Self::Rig => matches!(other, Self::Clock | Self::Dstream),
+            Self::Formats => matches!(other, Self::Clock | Self::Dstream | Self::Rig),
+            Self::Connector => {
+                matches!(other, Self::Clock | Self::Dstream | Self::Rig | Self::Formats)
+            }
             _ => other < self,
         }
     }

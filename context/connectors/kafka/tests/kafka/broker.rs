@@ -1,4 +1,8 @@
 //! Sets up topics on the broker of `cargo xtask kafka-test`, and reads them as a plain client would.
+//!
+//! The tests of whole jobs, in `examples/tests/kafka`, use this file too.
+
+#![allow(dead_code, reason = "each of the two test programs uses a part")]
 
 use std::time::{Duration, Instant};
 
@@ -21,13 +25,12 @@ pub(crate) fn brokers() -> String {
 }
 
 pub(crate) fn client<C: rdkafka::config::FromClientConfig>(settings: &[(&str, &str)]) -> C {
-    let mut config: ClientConfig =
-        settings.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-    config
-        .set("bootstrap.servers", brokers())
-        .set("reconnect.backoff.max.ms", "500")
-        .create()
-        .unwrap()
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers()).set("reconnect.backoff.max.ms", "500");
+    for &(key, value) in settings {
+        config.set(key, value);
+    }
+    config.create().unwrap()
 }
 
 /// The broker works in real time, and has no events to wait on.
@@ -44,10 +47,8 @@ fn administer<R>(
     act: impl AsyncFnOnce(&AdminClient<DefaultClientContext>, &AdminOptions) -> R,
 ) -> R {
     let options = AdminOptions::new().operation_timeout(Some(PATIENCE));
-    tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap()
-        .block_on(act(&client(&[]), &options))
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(act(&client(&[]), &options))
 }
 
 /// Kills the broker, which xtask then starts again, and waits for it.
@@ -64,14 +65,14 @@ pub(crate) struct Topic(pub(crate) &'static str);
 
 impl Topic {
     pub(crate) fn new(name: &'static str, partitions: i32, settings: &[(&str, &str)]) -> Self {
-        let topic = settings.iter().fold(
-            NewTopic::new(name, partitions, TopicReplication::Fixed(1)),
-            |topic, (key, value)| topic.set(key, value),
-        );
+        let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        for (key, value) in settings {
+            topic = topic.set(key, value);
+        }
         eventually(|| {
-            administer(async |admin, options| admin.create_topics([&topic], options).await).unwrap()
-                [0]
-            .is_ok()
+            let outcomes =
+                administer(async |admin, options| admin.create_topics([&topic], options).await);
+            outcomes.unwrap()[0].is_ok()
         });
         Self(name).await_partition(partitions - 1)
     }
@@ -143,13 +144,18 @@ impl Topic {
         consumer.assign(&self.at(partition, Offset::Beginning)).unwrap();
         let text =
             |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8(bytes.to_vec()).unwrap());
-        let messages = consumer
-            .iter()
-            .take_while(|message| !matches!(message, Err(KafkaError::PartitionEOF(_))))
-            .flatten();
-        messages
-            .map(|message| (text(message.key()).unwrap_or_default(), text(message.payload())))
-            .collect()
+        let mut pairs = Vec::new();
+        for event in consumer.iter() {
+            match event {
+                Ok(message) => {
+                    pairs.push((text(message.key()).unwrap_or_default(), text(message.payload())))
+                }
+                Err(KafkaError::PartitionEOF(_)) => break,
+                // The consumer rides out a broker that is starting.
+                Err(_) => {}
+            }
+        }
+        pairs
     }
 }
 
@@ -157,8 +163,8 @@ pub(crate) fn send<'a>(
     producer: &BaseProducer,
     records: impl IntoIterator<Item = BaseRecord<'a, str, str>>,
 ) {
-    records
-        .into_iter()
-        .for_each(|record| producer.send(record).map_err(|(error, _)| error).unwrap());
+    for record in records {
+        producer.send(record).map_err(|(error, _)| error).unwrap();
+    }
     producer.flush(PATIENCE).unwrap();
 }

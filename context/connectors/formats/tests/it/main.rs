@@ -1,0 +1,4 @@
+//! Formats alone, on bytes in memory.
+
+mod parsing;
+mod text_lines;
