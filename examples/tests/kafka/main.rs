@@ -4,6 +4,7 @@
 
 #[path = "../../../context/connectors/kafka/tests/kafka/broker.rs"]
 mod broker;
+mod released;
 mod sink;
 mod source;
 
