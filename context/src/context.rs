@@ -218,7 +218,7 @@ impl Shared {
         }
         let job = Job {
             conf: self.conf.clone(),
-            plan: self.graph.freeze()?,
+            graph: self.graph.freeze()?,
             storage: self.storage.lock().take(),
             lifecycle: self.lifecycle.clone(),
         };
@@ -228,7 +228,7 @@ impl Shared {
 
     fn stop(&self, how: Stop) -> Result<(), Error> {
         self.lifecycle.request_stop(how);
-        if !self.lifecycle.is_own_thread() {
+        if !self.lifecycle.control().is_on_worker() {
             self.await_termination(Duration::MAX)?;
         }
         Ok(())
@@ -239,7 +239,7 @@ impl Shared {
         if self.lifecycle.state() == ContextState::Initialized {
             return Err(Error::NotStarted);
         }
-        if self.lifecycle.is_own_thread() {
+        if self.lifecycle.control().is_on_worker() {
             return Err(Error::WaitsForItself);
         }
         if !self.lifecycle.await_stop(timeout) {

@@ -1,14 +1,20 @@
 //! The threads behind `start`. The driver runs the job, and the supervisor sees to it that it ends.
 
+use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use microbeat_scheduler::JobScheduler;
+use crossbeam_channel::RecvTimeoutError;
+use microbeat_scheduler::{JobScheduler, Stop};
 
 use crate::error::Error;
 use crate::job::{Job, Run};
-use crate::lifecycle::DriverEnd;
 use crate::signals::SignalGuard;
+
+/// Once a graceful stop is cut short, by its deadline or by a second signal, running closures get
+/// this long to return before their threads are given up.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Returns the supervisor, which is the last of the job's threads to end.
 pub(crate) fn spawn(job: Job) -> Result<JoinHandle<()>, Error> {
@@ -24,14 +30,36 @@ fn supervise(job: Job) -> Result<(), Error> {
     } else {
         None
     };
-    let driver = spawn_thread("microbeat-worker-0", move || drive(job))?;
-    match lifecycle.await_driver(stop_timeout) {
-        DriverEnd::InTime => join(driver),
-        DriverEnd::Aborted => {
-            join(driver)?;
-            Err(Error::StopTimedOut(stop_timeout))
+    let control = lifecycle.control().clone();
+    let (is_running, has_ended) = crossbeam_channel::bounded::<Infallible>(0);
+    let driver = spawn_thread("microbeat-worker-0", move || {
+        let outcome = drive(job);
+        drop(is_running);
+        // This ends the supervisor's wait for a stop, if the job has ended by itself.
+        control.abort();
+        outcome
+    })?;
+
+    let control = lifecycle.control();
+    let mut missed_deadline = None;
+    let patience = match control.wait_for_stop() {
+        // With a checkpoint the job has yet to log what it accepted, so it is not given up soon.
+        Stop::Now => stop_timeout.max(ABORT_TIMEOUT),
+        Stop::Gracefully => {
+            if !control.wait_for_abort(stop_timeout) {
+                missed_deadline = Some(stop_timeout);
+                control.abort();
+            }
+            ABORT_TIMEOUT
         }
-        DriverEnd::Stuck => Err(Error::StopTimedOut(stop_timeout)),
+    };
+    match has_ended.recv_timeout(patience) {
+        Err(RecvTimeoutError::Disconnected) => join(driver)?,
+        Err(RecvTimeoutError::Timeout) => missed_deadline = missed_deadline.or(Some(patience)),
+    }
+    match missed_deadline {
+        Some(deadline) => Err(Error::StopTimedOut(deadline)),
+        None => Ok(()),
     }
 }
 
@@ -40,7 +68,6 @@ fn drive(job: Job) -> Result<(), Error> {
     // The job is dropped inside, since the program's closures may panic when they are dropped.
     let outcome = catch_unwind(AssertUnwindSafe(move || run(&job)));
     lifecycle.scheduler.clear_listeners();
-    lifecycle.set_driver_done();
     match outcome {
         Ok(outcome) => outcome,
         Err(panic) => Err(Error::Panicked(panic_message::panic_message(&panic).into())),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use microbeat_dstream::{Engine, Peers, Plan, RunError, Settings};
+use microbeat_dstream::{Engine, FrozenGraph, Peers, RunError, Settings};
 use microbeat_scheduler::{Checkpoint, CheckpointError, JobScheduler, SchedulerError, Storage};
 
 use crate::conf::StreamingConf;
@@ -11,7 +11,7 @@ use crate::lifecycle::Lifecycle;
 
 pub(crate) struct Job {
     pub(crate) conf: StreamingConf,
-    pub(crate) plan: Plan,
+    pub(crate) graph: FrozenGraph,
     pub(crate) storage: Option<Arc<dyn Storage>>,
     pub(crate) lifecycle: Arc<Lifecycle>,
 }
@@ -19,7 +19,7 @@ pub(crate) struct Job {
 /// What one run begins with.
 pub(crate) struct Run {
     pub(crate) peers: Peers,
-    /// The seed of the hash, which all processes share.
+    /// The seed of the tables' hash, which all processes share.
     pub(crate) seed: u64,
     /// The checkpoint, if it is open already. Process 0 of a cluster opens it while joining.
     pub(crate) checkpoint: Option<Checkpoint>,
@@ -37,7 +37,7 @@ impl Job {
     pub(crate) fn lead(&self, scheduler: &mut JobScheduler, run: Run) -> Result<(), Error> {
         let settings = self.settings(run.seed);
         let mut engine =
-            Engine::new(&self.plan, settings, run.peers).map_err(SchedulerError::Start)?;
+            Engine::new(&self.graph, settings, run.peers).map_err(SchedulerError::Start)?;
         let outcome = ignore_abort(self.schedule(scheduler, &mut engine, run.checkpoint));
         if let Err(error) = &outcome {
             engine.fail(error.to_string(), error.run_error());
@@ -50,7 +50,7 @@ impl Job {
     pub(crate) fn follow(&self, run: Run) -> Result<(), Error> {
         let settings = self.settings(run.seed);
         self.lifecycle.set_running();
-        let outcome = Engine::follow(&self.plan, settings, run.peers);
+        let outcome = Engine::follow(&self.graph, settings, run.peers);
         ignore_abort(outcome.map_err(|error| SchedulerError::Start(error).into()))
     }
 
@@ -75,7 +75,7 @@ impl Job {
     fn settings(&self, seed: u64) -> Settings {
         let mut settings = self.conf.engine.clone();
         settings.seed = seed;
-        settings.control = self.lifecycle.new_control();
+        settings.control = self.lifecycle.control().clone();
         settings.durable = self.storage.is_some();
         settings
     }

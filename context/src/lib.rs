@@ -60,8 +60,8 @@ pub use microbeat_dstream::{
     Demand, Emitter, EventResults, EventStream, EventWindows, Gathered, GraphError, Key,
     LookupTable, MapWithStateDStream, Notice, NoticeKind, OnBadRecord, Origin, Output, Recovery,
     Role, RunError, Separator, Sink, SinkContext, SinkWriter, Source, SourceContext, Span, Split,
-    SplitReader, StageInfo, StageReport, State, Storable, StorageLevel, Supply, Text, TextRef,
-    UpdateStateDStream, Words,
+    SplitReader, StageInfo, StageReport, State, Stop, Storable, StorageLevel, Supply, Text,
+    TextRef, UpdateStateDStream, Words,
 };
 pub use microbeat_formats::encoding_rs;
 pub use microbeat_scheduler::{

@@ -10,9 +10,6 @@ use parking_lot::Mutex;
 
 use crate::error::Error;
 
-/// After an abort, how long running closures get to return before their threads are given up.
-const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
-
 /// Where a [`StreamingContext`](crate::StreamingContext) stands. It only moves forwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ContextState {
@@ -38,16 +35,6 @@ pub(crate) enum Activity {
     WaitingForPeer { reason: String },
 }
 
-/// How the thread that drives a job ended.
-pub(crate) enum DriverEnd {
-    /// The driver ended by itself, or within the stop timeout.
-    InTime,
-    /// The driver missed the stop timeout, and ended when it was aborted.
-    Aborted,
-    /// The driver ignored the abort too, so it cannot be joined.
-    Stuck,
-}
-
 #[derive(Default)]
 pub(crate) struct Lifecycle {
     pub(crate) scheduler: Handle,
@@ -62,11 +49,7 @@ struct Status {
     activity: Activity,
     /// Whether the activity has ever been `Running`.
     has_run: bool,
-    /// Whether the thread that drives the job is about to end.
-    driver_is_done: bool,
     error: Option<Error>,
-    /// Controls the engine of the current run.
-    control: Control,
 }
 
 impl Lifecycle {
@@ -106,15 +89,9 @@ impl Lifecycle {
         }
     }
 
-    /// A control for a new run, which already knows of any stop that was asked for.
-    pub(crate) fn new_control(&self) -> Control {
-        let mut status = self.status.lock();
-        status.control = Control::default();
-        if self.is_stop_requested() {
-            // An abort would keep the scheduler from logging what the sources hold.
-            status.control.request_stop();
-        }
-        status.control.clone()
+    /// What stops the job, and tells whether it is stopping.
+    pub(crate) fn control(&self) -> &Control {
+        self.scheduler.control()
     }
 
     pub(crate) fn request_stop(&self, how: Stop) {
@@ -123,20 +100,7 @@ impl Lifecycle {
                 status.state = ContextState::Stopped;
             }
             self.scheduler.stop(how);
-            match how {
-                Stop::Gracefully => status.control.request_stop(),
-                Stop::Now => status.control.abort(),
-            }
         });
-    }
-
-    pub(crate) fn is_stop_requested(&self) -> bool {
-        self.scheduler.requested_stop().is_some()
-    }
-
-    /// Whether the caller is one of the job's workers, which cannot wait for the job to end.
-    pub(crate) fn is_own_thread(&self) -> bool {
-        self.status.lock().control.is_on_worker()
     }
 
     #[cfg(feature = "ui")]
@@ -169,29 +133,11 @@ impl Lifecycle {
         self.update(|status| status.activity = Activity::WaitingForPeer { reason });
     }
 
-    pub(crate) fn set_driver_done(&self) {
-        self.update(|status| status.driver_is_done = true);
-    }
-
     pub(crate) fn set_stopped(&self, outcome: Result<(), Error>) {
         self.update(|status| {
             status.state = ContextState::Stopped;
             status.error = outcome.err();
         });
-    }
-
-    /// Waits for the driver to end, and aborts it if a stop takes longer than `stop_timeout`.
-    pub(crate) fn await_driver(&self, stop_timeout: Duration) -> DriverEnd {
-        self.wait(Duration::MAX, |status| status.driver_is_done || self.is_stop_requested());
-        if self.wait(stop_timeout, |status| status.driver_is_done) {
-            return DriverEnd::InTime;
-        }
-        self.request_stop(Stop::Now);
-        if self.wait(ABORT_TIMEOUT, |status| status.driver_is_done) {
-            DriverEnd::Aborted
-        } else {
-            DriverEnd::Stuck
-        }
     }
 
     /// Waits until the job has run or has stopped.

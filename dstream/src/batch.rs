@@ -31,6 +31,11 @@ impl Origin {
         Self(smallvec![position])
     }
 
+    /// This origin among others that are ordered by `time` first.
+    pub(crate) fn at(&self, time: Time) -> Self {
+        self.under(time.as_micros().abs_diff(i64::MIN))
+    }
+
     /// This origin among others that are ordered by `rank` first.
     pub(crate) fn under(&self, rank: u64) -> Self {
         Self([rank].into_iter().chain(self.0.iter().copied()).collect())

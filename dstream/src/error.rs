@@ -1,9 +1,12 @@
 use std::time::Duration;
 
-use crate::BadRecord;
+use crate::bad_record::BadRecord;
 
 /// The error of every fallible closure, source and sink.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a step of an operator, a source or a sink returns.
+pub(crate) type Flow = Result<(), BoxError>;
 
 /// A fault in how a graph was put together. Operators are named with the user's file and line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +36,10 @@ pub enum GraphError {
          One that has run unnamed keeps its state under `.named({default:?})`"
     )]
     NeedsNames { first: String, second: String, default: String },
+    #[error(
+        "{first} and {second} would both keep their state under the name {name:?}: give each its own"
+    )]
+    DuplicateName { first: String, second: String, name: String },
     #[error("{operator}: {problem}")]
     Invalid { operator: String, problem: String },
 }
@@ -57,6 +64,8 @@ pub enum RunError {
          the state up with `discard_state({name:?})`"
     )]
     State { name: String, operator: String, cause: BoxError },
+    #[error("the state {name:?} of {operator} cannot be saved: {cause}")]
+    Unsavable { name: String, operator: String, cause: BoxError },
     #[error(transparent)]
     Graph(#[from] GraphError),
     /// An error in another process, which arrives as text.
@@ -78,15 +87,5 @@ impl RunError {
     /// A failure that no operator is to blame for.
     pub(crate) fn engine(cause: impl Into<BoxError>) -> Self {
         Self::Failed { operator: "the engine".into(), cause: cause.into() }
-    }
-
-    /// Blames a failure on the stored state that `spec` was loading.
-    pub(crate) fn in_state(self, spec: &crate::plan::Spec) -> Self {
-        match self {
-            Self::Failed { operator, cause } => {
-                Self::State { name: spec.state_name(), operator, cause }
-            }
-            other => other,
-        }
     }
 }

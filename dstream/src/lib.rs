@@ -1,7 +1,7 @@
 //! Discretized streams: a [`DStream`] is a sequence of batches, and operators derive one from another.
 //!
-//! A [`DStreamGraph`] collects [`Source`]s, operators and [`Sink`]s, and freezes into a [`Plan`].
-//! An [`Engine`] runs the plan on timely workers, computing as input arrives. This crate does not
+//! A [`DStreamGraph`] collects [`Source`]s, operators and [`Sink`]s, and is then frozen.
+//! An [`Engine`] runs it on timely workers, computing as input arrives. This crate does not
 //! know when batches happen or where checkpoints go: the caller closes each batch at a time of
 //! its choice, and is handed the changes of state.
 //!
@@ -26,62 +26,40 @@
 
 mod bad_record;
 mod batch;
-mod changes;
-pub mod codec;
-mod copy;
+mod control;
+mod data;
 mod error;
 mod event_time;
-mod gathered;
+mod exchange;
 mod graph;
+mod leader;
 mod notice;
 mod ops;
-mod plan;
-mod queue;
-mod raw;
-mod runtime;
-mod sink;
-mod source;
+mod state;
 mod storage;
 mod stream;
-mod table;
-mod text;
-
-use std::hash::Hash;
-
-use serde::{Serialize, de::DeserializeOwned};
+mod worker;
 
 pub use bad_record::{BadRecord, OnBadRecord};
 pub use batch::{Batch, Origin};
-pub use changes::{Changes, NamedChanges, stored_names};
+pub use control::{Control, Stop};
+pub use data::text::{Separator, Split, Text, TextRef, Words};
+pub use data::{Data, Key, Storable, codec};
 pub use error::{BoxError, GraphError, RunError};
 pub use event_time::{EventResults, EventStream, EventWindows, Span};
-pub use gathered::Gathered;
-pub use graph::DStreamGraph;
+pub use exchange::{Link, Peers};
+pub use graph::{Plan, Recovery, Role, StageInfo};
+pub use leader::{
+    Closed, Demand, Ending, Engine, FrozenGraph, Look, Notices, Outline, Progress, Reading,
+    Remains, Resume, SealedInput, Sink, Source, SourceContext, StorageLevel, Supply,
+};
 pub use microbeat_clock::Time;
 pub use notice::{Notice, NoticeKind};
 pub use ops::{LookupTable, MapWithStateDStream, State, UpdateStateDStream};
-pub use plan::{Plan, Role, StageInfo};
-pub use queue::BatchQueue;
-pub use runtime::{
-    Closed, Control, Engine, Link, Look, Peers, Progress, Resume, SealedInput, Settings,
+pub use state::{Changes, NamedChanges, StateChanges, StoredState, upgrade_format_1};
+pub use storage::{DirStorage, Storage};
+pub use stream::{BatchQueue, DStream, DStreamGraph, Output};
+pub use worker::{
+    Backlog, Delivery, Emitter, Gathered, Settings, SinkContext, SinkWriter, SplitReader,
     StageReport,
 };
-pub use sink::{Delivery, Output, Sink, SinkContext, SinkWriter};
-pub use source::{
-    Backlog, Demand, Emitter, Recovery, Source, SourceContext, SplitReader, StorageLevel, Supply,
-};
-pub use storage::{DirStorage, Storage};
-pub use stream::DStream;
-pub use text::{Separator, Split, Text, TextRef, Words};
-
-/// What any record must be.
-pub trait Data: Clone + Send + 'static {}
-impl<T: Clone + Send + 'static> Data for T {}
-
-/// A record that is shuffled, gathered or stored: derive `Serialize` and `Deserialize` for it.
-pub trait Storable: Data + Serialize + DeserializeOwned {}
-impl<T: Data + Serialize + DeserializeOwned> Storable for T {}
-
-/// What records are grouped by.
-pub trait Key: Storable + Hash + Eq {}
-impl<T: Storable + Hash + Eq> Key for T {}

@@ -1,6 +1,5 @@
-use std::time::{Duration, Instant};
-
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 

@@ -22,6 +22,10 @@ pub enum SchedulerError {
 }
 
 impl SchedulerError {
+    pub(crate) fn in_batch(time: Time) -> impl FnOnce(RunError) -> Self {
+        move |error| Self::Batch { time, error }
+    }
+
     /// The message, but without the cause of a bad record, which may quote it.
     pub(crate) fn without_content(&self) -> String {
         match self.run_error() {

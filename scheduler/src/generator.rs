@@ -56,13 +56,12 @@ impl JobGenerator {
         match self.events.try_recv() {
             Ok(GenerateJobs(tick)) => Ok(Some(tick)),
             Err(TryRecvError::Empty) => Ok(None),
-            Err(TryRecvError::Disconnected) => self.timer.stop(Stop::Now).map(|_| None),
+            Err(TryRecvError::Disconnected) => {
+                // The timer's thread has ended, and stopping it tells why.
+                self.timer.stop(Stop::Now)?;
+                Ok(None)
+            }
         }
-    }
-
-    /// Whether a tick is waiting.
-    pub fn has_tick(&self) -> bool {
-        !self.events.is_empty()
     }
 
     /// The steps from the batch at `previous` to the one for `tick`. `slides` gives the later times

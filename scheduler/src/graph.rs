@@ -1,103 +1,73 @@
-use std::collections::BTreeMap;
-use std::time::Duration;
+//! What the scheduler needs of a graph.
 
-use microbeat_clock::Time;
 use microbeat_dstream::{
-    Batch, Closed, Engine, Look, NamedChanges, Notice, Progress, Resume, RunError, SealedInput,
-    StageInfo,
+    Batch, Closed, Ending, Engine, Look, Outline, Reading, Remains, Resume, RunError, SealedInput,
+    StateChanges,
 };
 
 /// A running graph, as the scheduler sees it: batch times and jobs, and no element types.
 ///
-/// [`Engine`] implements it and documents each step. A graph with no state, no input of its own to
-/// log and nothing to tell needs only the first four methods.
-#[allow(missing_docs, unused_variables, reason = "see `Engine` and `Plan`")]
+/// [`Engine`] implements it. A graph with no state and no input to log needs only the four methods
+/// that have no default.
 pub trait BatchGraph {
-    fn stages(&self) -> Vec<StageInfo>;
-    fn read(&mut self, look: Look) -> Result<Progress, RunError>;
-    fn close(&mut self, batch: Batch, replay: Option<SealedInput>) -> Result<Closed, RunError>;
-    fn run_output(&mut self, output: usize) -> Result<(), RunError>;
+    /// Opens the outputs, and describes the graph. It is called first.
+    fn open(&mut self) -> Result<Outline, RunError>;
 
+    /// Takes up where an earlier run ended, or begins afresh, and starts the sources. Returns
+    /// changes to store, such as initial state.
+    fn resume(&mut self, resume: Resume) -> Result<StateChanges, RunError> {
+        let _ = resume;
+        Ok(StateChanges::new())
+    }
+
+    /// Reads a little input into the open batch, without waiting for any. When more arrives, the
+    /// graph must unpark the scheduler's thread, unless it asks to be polled.
+    fn read(&mut self, look: Look) -> Result<Reading, RunError>;
+
+    /// Seals the open batch and computes it. After a crash, `replay` has the input to use instead.
+    fn close(&mut self, batch: Batch, replay: Option<SealedInput>) -> Result<Closed, RunError>;
+
+    /// Writes the closed batch to one of its outputs. It is called again for a retry.
+    fn output(&mut self, stage: usize) -> Result<(), RunError>;
+
+    /// The closed batch is durable and will not be run again. The next one opens.
     fn commit(&mut self) -> Result<(), RunError> {
         Ok(())
     }
-    fn park(&self, limit: Duration) {
-        std::thread::park_timeout(limit);
-    }
-    fn next_slides(&self, time: Time, zero: Time) -> Vec<Time> {
-        Vec::new()
-    }
-    fn state_signatures(&self) -> Result<BTreeMap<String, String>, RunError> {
-        Ok(BTreeMap::new())
-    }
-    fn open_outputs(&mut self) -> Result<Option<Time>, RunError> {
-        Ok(None)
-    }
-    fn resume(&mut self, resume: Resume) -> Result<NamedChanges, RunError> {
-        Ok(NamedChanges::new())
-    }
-    fn records_read(&self) -> u64 {
-        0
-    }
-    fn log_size(&self) -> usize {
-        0
-    }
-    fn take_log(&mut self) -> NamedChanges {
-        NamedChanges::new()
-    }
-    fn next_notice(&mut self) -> Option<Notice> {
-        None
-    }
-    fn wants_to_stop(&self) -> bool {
-        false
-    }
-    fn take_halt(&mut self) -> Option<RunError> {
-        None
-    }
-    fn stop_sources(&mut self) -> Result<(), RunError> {
-        Ok(())
-    }
-    fn salvage(&mut self) -> Result<(), RunError> {
-        Ok(())
-    }
-}
 
-macro_rules! delegate {
-    ($(fn $name:ident($self:ident: $receiver:ty $(, $argument:ident: $type:ty)*) $(-> $result:ty)?;)*) => {$(
-        fn $name($self: $receiver $(, $argument: $type)*) $(-> $result)? {
-            Engine::$name($self $(, $argument)*)
-        }
-    )*};
+    /// Gives up the open batch. It is called last, after a failure too.
+    fn end(&mut self, ending: Ending) -> Remains {
+        let _ = ending;
+        Remains::default()
+    }
 }
 
 impl BatchGraph for Engine {
-    fn stages(&self) -> Vec<StageInfo> {
-        self.plan().stages()
+    fn open(&mut self) -> Result<Outline, RunError> {
+        Engine::open(self)
     }
 
-    fn next_slides(&self, time: Time, zero: Time) -> Vec<Time> {
-        self.plan().next_slides(time, zero)
+    fn resume(&mut self, resume: Resume) -> Result<StateChanges, RunError> {
+        Engine::resume(self, resume)
     }
 
-    fn state_signatures(&self) -> Result<BTreeMap<String, String>, RunError> {
-        Ok(self.plan().state_signatures()?)
+    fn read(&mut self, look: Look) -> Result<Reading, RunError> {
+        Engine::read(self, look)
     }
 
-    delegate! {
-        fn read(self: &mut Self, look: Look) -> Result<Progress, RunError>;
-        fn close(self: &mut Self, batch: Batch, replay: Option<SealedInput>) -> Result<Closed, RunError>;
-        fn run_output(self: &mut Self, output: usize) -> Result<(), RunError>;
-        fn commit(self: &mut Self) -> Result<(), RunError>;
-        fn park(self: &Self, limit: Duration);
-        fn open_outputs(self: &mut Self) -> Result<Option<Time>, RunError>;
-        fn resume(self: &mut Self, resume: Resume) -> Result<NamedChanges, RunError>;
-        fn records_read(self: &Self) -> u64;
-        fn log_size(self: &Self) -> usize;
-        fn take_log(self: &mut Self) -> NamedChanges;
-        fn next_notice(self: &mut Self) -> Option<Notice>;
-        fn wants_to_stop(self: &Self) -> bool;
-        fn take_halt(self: &mut Self) -> Option<RunError>;
-        fn stop_sources(self: &mut Self) -> Result<(), RunError>;
-        fn salvage(self: &mut Self) -> Result<(), RunError>;
+    fn close(&mut self, batch: Batch, replay: Option<SealedInput>) -> Result<Closed, RunError> {
+        Engine::close(self, batch, replay)
+    }
+
+    fn output(&mut self, stage: usize) -> Result<(), RunError> {
+        Engine::output(self, stage)
+    }
+
+    fn commit(&mut self) -> Result<(), RunError> {
+        Engine::commit(self)
+    }
+
+    fn end(&mut self, ending: Ending) -> Remains {
+        Engine::end(self, ending)
     }
 }

@@ -28,22 +28,28 @@
 //! # Ok::<(), microbeat_dstream::BoxError>(())
 //! ```
 
+mod batch;
+mod bus;
 mod checkpoint;
 mod error;
+mod event_loop;
 mod generator;
 mod graph;
 mod handle;
-mod job_set;
 mod listener;
-mod run;
+mod options;
+mod pacing;
 mod scheduler;
+mod slides;
+mod startup;
 mod watchdog;
 
 pub use checkpoint::Checkpoint;
 pub use error::{CheckpointError, SchedulerError};
 pub use generator::{JobGenerator, Planned};
 pub use graph::BatchGraph;
-pub use handle::{Handle, Stop};
+pub use handle::Handle;
 pub use listener::{BatchInfo, Event, OutputInfo, StreamingListener};
-pub use microbeat_dstream::{DirStorage, Storage};
-pub use scheduler::{JobScheduler, Options};
+pub use microbeat_dstream::{DirStorage, Stop, Storage};
+pub use options::Options;
+pub use scheduler::JobScheduler;

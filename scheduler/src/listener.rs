@@ -1,10 +1,7 @@
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use microbeat_clock::Time;
 use microbeat_dstream::{Notice, StageInfo, StageReport};
-
-use crate::{Handle, SchedulerError};
 
 /// Hears what a job does. Any `FnMut(&Event)` is one.
 ///
@@ -116,27 +113,4 @@ pub struct OutputInfo {
     pub duration: Duration,
     /// Why this attempt failed.
     pub error: Option<String>,
-}
-
-pub(crate) struct ListenerBus {
-    pub(crate) handle: Handle,
-    pub(crate) listeners: Vec<Box<dyn StreamingListener>>,
-}
-
-impl ListenerBus {
-    /// A listener that panics is dropped, and the others still hear the event.
-    pub(crate) fn post(&mut self, event: Event) -> Result<(), SchedulerError> {
-        self.listeners.splice(..0, self.handle.0.new_listeners.lock().drain(..).rev());
-        let mut outcome = Ok(());
-        self.listeners.retain_mut(|listener| {
-            let heard = catch_unwind(AssertUnwindSafe(|| listener.on_event(&event)));
-            heard
-                .map_err(|panic| {
-                    outcome =
-                        Err(SchedulerError::Listener(panic_message::panic_message(&panic).into()))
-                })
-                .is_ok()
-        });
-        outcome
-    }
 }

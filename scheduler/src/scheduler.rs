@@ -1,31 +1,10 @@
-use std::sync::Arc;
-use std::time::Duration;
-
-use microbeat_clock::{Clock, SystemClock};
-
-use crate::listener::ListenerBus;
-use crate::{BatchGraph, Checkpoint, Handle, SchedulerError};
-
-/// How a [`JobScheduler`] runs.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Options {
-    /// The batch interval.
-    pub interval: Duration,
-    /// What ticks and delays follow. The system's by default.
-    pub clock: Arc<dyn Clock>,
-    /// The most missed ticks that are all run; a longer gap is jumped. 100 by default.
-    pub max_missed_ticks: u32,
-    /// Whether to stop once the input is used up, and to close a full batch without a tick.
-    pub drain: bool,
-}
-
-impl Options {
-    /// The defaults.
-    pub fn new(interval: Duration) -> Self {
-        Self { interval, clock: Arc::new(SystemClock), max_missed_ticks: 100, drain: false }
-    }
-}
+use crate::bus::ListenerBus;
+use crate::checkpoint::Checkpoint;
+use crate::error::SchedulerError;
+use crate::event_loop;
+use crate::graph::BatchGraph;
+use crate::handle::Handle;
+use crate::options::Options;
 
 /// Runs a graph's batches one at a time, in order, on the caller's thread.
 pub struct JobScheduler {
@@ -41,7 +20,7 @@ impl JobScheduler {
 
     /// A scheduler that obeys a handle which was made before it.
     pub fn with_handle(options: Options, handle: Handle) -> Self {
-        Self { options, bus: ListenerBus { handle, listeners: Vec::new() } }
+        Self { options, bus: ListenerBus::new(handle) }
     }
 
     /// A way to stop it and to add listeners.
@@ -56,7 +35,7 @@ impl JobScheduler {
         graph: &mut impl BatchGraph,
         checkpoint: Option<Checkpoint>,
     ) -> Result<(), SchedulerError> {
-        *self.bus.handle.0.event_loop.lock() = Some(std::thread::current());
-        crate::run::run(&self.options, &mut self.bus, graph, checkpoint)
+        self.bus.handle.control().add_worker();
+        event_loop::run(&self.options, &mut self.bus, graph, checkpoint)
     }
 }

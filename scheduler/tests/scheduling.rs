@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use microbeat_clock::{ManualClock, Time};
-use microbeat_dstream::{Batch, Closed, Look, Progress, Role, RunError, SealedInput, StageInfo};
+use microbeat_dstream::{
+    Batch, Closed, Look, Outline, Progress, Reading, Role, RunError, SealedInput, StageInfo,
+};
 use microbeat_scheduler::{BatchGraph, Event, Handle, JobScheduler, Options, SchedulerError, Stop};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -16,36 +18,34 @@ const YEAR_MS: i64 = 365 * 24 * 3600 * 1000;
 struct Fake<F> {
     output: F,
     retry: Option<Duration>,
-    is_stopped: bool,
 }
 
 impl<F: FnMut(usize) -> Result<(), RunError>> BatchGraph for Fake<F> {
-    fn stages(&self) -> Vec<StageInfo> {
+    fn open(&mut self) -> Result<Outline, RunError> {
         let output = |id| StageInfo {
             id,
             name: format!("out{id}"),
             label: String::new(),
             role: Role::Output,
             parents: Vec::new(),
+            slide: SECOND,
             retry: self.retry,
         };
-        vec![output(0), output(1)]
+        let window = StageInfo { role: Role::Operator, slide: 10 * SECOND, ..output(2) };
+        Ok(Outline { stages: vec![output(0), output(1), window], ..Outline::default() })
     }
-    fn read(&mut self, _: Look) -> Result<Progress, RunError> {
-        Ok(if self.is_stopped { Progress::Ended } else { Progress::Idle })
+
+    fn read(&mut self, look: Look) -> Result<Reading, RunError> {
+        let progress = if look == Look::Final { Progress::Ended } else { Progress::Idle };
+        Ok(progress.into())
     }
+
     fn close(&mut self, _: Batch, _: Option<SealedInput>) -> Result<Closed, RunError> {
         Ok(Closed { outputs: vec![0, 1], ..Closed::default() })
     }
-    fn run_output(&mut self, output: usize) -> Result<(), RunError> {
-        (self.output)(output)
-    }
-    fn next_slides(&self, time: Time, zero: Time) -> Vec<Time> {
-        Vec::from_iter(Some(time.ceil(10 * SECOND, zero)).filter(|&slide| slide > time))
-    }
-    fn stop_sources(&mut self) -> Result<(), RunError> {
-        self.is_stopped = true;
-        Ok(())
+
+    fn output(&mut self, stage: usize) -> Result<(), RunError> {
+        (self.output)(stage)
     }
 }
 
@@ -61,14 +61,13 @@ fn start(
     output: impl FnMut(usize) -> Result<(), RunError> + Send + 'static,
 ) -> Rig {
     let mut options = Options::new(SECOND);
-    (options.clock, options.max_missed_ticks) = (Arc::new(clock.clone()), 3);
-    let (mut scheduler, (send, events)) =
-        (JobScheduler::new(options), crossbeam_channel::unbounded());
+    options.clock = Arc::new(clock.clone());
+    options.max_missed_ticks = 3;
+    let mut scheduler = JobScheduler::new(options);
+    let (send, events) = crossbeam_channel::unbounded();
     let handle = scheduler.handle();
     handle.add_listener(move |event: &Event| drop(send.send(event.clone())));
-    let thread = std::thread::spawn(move || {
-        scheduler.run(&mut Fake { output, retry, is_stopped: false }, None)
-    });
+    let thread = std::thread::spawn(move || scheduler.run(&mut Fake { output, retry }, None));
     assert!(matches!(events.recv(), Ok(Event::StreamingStarted { .. })));
     Rig { handle, events, thread }
 }
@@ -159,8 +158,8 @@ fn a_failed_output_ends_the_run_before_the_next() {
 
 #[test]
 fn an_output_is_retried_for_its_time_and_no_longer() {
-    let (clock, mut attempts) =
-        (ManualClock::default(), [Err(failure()), Err(failure())].into_iter());
+    let clock = ManualClock::default();
+    let mut attempts = [Err(failure()), Err(failure())].into_iter();
     let rig = start(&clock, Some(60 * SECOND), move |_| attempts.next().unwrap_or(Ok(())));
     let hopeless = start(&clock, Some(SECOND / 50), |_| Err(failure()));
     clock.advance(SECOND);

@@ -307,7 +307,7 @@ impl<'a> Joiner<'a> {
     }
 
     fn is_stopping(&self) -> bool {
-        self.job.lifecycle.is_stop_requested()
+        self.job.lifecycle.control().requested_stop().is_some()
     }
 
     fn is_overdue(&self) -> bool {

@@ -53,10 +53,10 @@ impl Profile {
             ("version of microbeat".into(), env!("CARGO_PKG_VERSION").into()),
             ("number of processes".into(), job.conf.cluster.peers.len().to_string()),
             ("number of workers".into(), job.conf.engine.workers.to_string()),
-            ("batch interval".into(), format!("{:?}", job.plan.interval())),
+            ("batch interval".into(), format!("{:?}", job.graph.plan().interval())),
             ("checkpoint setting".into(), checkpoint.into()),
         ]);
-        let digest = Blake2s256::digest(job.plan.shape());
+        let digest = Blake2s256::digest(job.graph.plan().shape());
         let graph_digest = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
         Self { settings, graph_digest }
     }

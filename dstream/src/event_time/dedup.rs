@@ -1,78 +1,72 @@
+//! Drops records that repeat a key within a span of event time.
+
 use std::time::Duration;
 
 use microbeat_clock::Time;
 
 use super::gate::Watermark;
-use super::timeline::{Timeline, grain, insert};
-use super::{EventResults, EventStream};
-use crate::ops::Keyed;
-use crate::plan::Spec;
-use crate::runtime::{Context, Flow, Operator, Port, Restore};
-use crate::{Changes, Key, Origin, Storable};
+use super::results::EventResults;
+use super::stream::EventStream;
+use crate::batch::Origin;
+use crate::data::{Key, Storable};
+use crate::error::Flow;
+use crate::graph::{NodeSpec, Order};
+use crate::state::{Keyed, List, Timer, Value, key_state};
+use crate::worker::{Closing, Operator, Port, Signal};
 
-/// A key's state is the time up to which its records are duplicates, and the records that wait for
-/// the watermark. It is stamped with the first of those, or else with that time.
+key_state! {
+    struct PerKey<V> {
+        /// Records up to this time are duplicates.
+        covered_until: Value<Time>,
+        /// Records that wait for the watermark.
+        waiting: List<V>,
+        /// The time of the first of those, or else `covered_until`.
+        next: Timer,
+    }
+}
+
+impl<V> PerKey<V> {
+    fn is_duplicate(&self, time: Time) -> bool {
+        self.covered_until.get().is_some_and(|&until| time <= until)
+    }
+}
+
 struct Dedup<K, V> {
     bound: Duration,
-    watermark: Watermark,
-    state: Keyed<K, (Option<Time>, Timeline<V>)>,
+    watermark: Signal<Watermark>,
+    keys: Keyed<K, PerKey<V>>,
 }
 
 impl<K: Key, V: Storable> Operator<(K, (Time, V))> for Dedup<K, V> {
     type Out = (K, V);
 
-    fn push(
-        &mut self,
-        _: &Context,
-        _: &Origin,
-        chunk: &mut Vec<(K, (Time, V))>,
-        _: &mut Port<(K, V)>,
-    ) -> Flow {
-        for (key, (time, value)) in chunk.drain(..) {
-            self.state.update(key, |_, cell| {
-                let (covered, waiting) = cell.value.get_or_insert_default();
-                if Some(time) > *covered {
-                    insert(waiting, time, value);
-                    cell.stamp = waiting[0].0;
-                }
-            });
-        }
-        Ok(())
+    fn push(&mut self, _: &Origin, chunk: &mut Vec<(K, (Time, V))>, _: &mut Port<(K, V)>) -> Flow {
+        self.keys.update_each(chunk, |_, (time, value), state| {
+            if !state.is_duplicate(time) {
+                state.waiting.insert(time, value);
+                state.next.set(state.waiting.first_time());
+            }
+            Ok(())
+        })
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<(K, V)>) -> Flow {
-        let (watermark, origin) = (self.watermark.get(cx), Origin::new(cx.index() as u64));
-        self.state.expire(watermark, |key, cell| {
-            let (covered, waiting) = cell.value.get_or_insert_default();
-            while let Some((time, value)) = waiting.pop_front_if(|(time, _)| *time < watermark) {
-                if Some(time) > *covered {
-                    *covered = Some(time + self.bound);
+    fn close(&mut self, _: &Closing<'_>, out: &mut Port<(K, V)>) -> Flow {
+        let watermark = self.watermark.get().current;
+        let origin = out.closing_origin();
+        self.keys.fire(watermark, out.key_order(), |key, state| {
+            while let Some((time, value)) = state.waiting.pop_before(watermark) {
+                if !state.is_duplicate(time) {
+                    state.covered_until.set(Some(time + self.bound));
                     out.give(&origin, (key.clone(), value))?;
                 }
             }
-            match waiting
-                .front()
-                .map(|(time, _)| *time)
-                .or(covered.filter(|&until| until >= watermark))
-            {
-                Some(next) => cell.stamp = next,
-                None => cell.value = None,
+            if !state.is_duplicate(watermark) {
+                state.covered_until.set(None);
             }
+            state.next.set(state.waiting.first_time().or(state.covered_until.get().copied()));
             Ok(())
         })?;
         out.flush(&origin)
-    }
-
-    fn restore(&mut self, cx: &Context, from: Restore<'_>) -> Flow {
-        self.state.restore(cx, from)
-    }
-
-    fn save(&mut self, _: &Context, changes: &mut Changes) -> Flow {
-        self.state.save(changes)
-    }
-
-    fn state_size(&self) -> usize {
-        self.state.len()
     }
 }
 
@@ -83,17 +77,20 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
     #[track_caller]
     #[allow(clippy::type_complexity, reason = "the results, and the late records")]
     pub fn dedup_within(&self, bound: Duration) -> EventResults<(K, V), (Time, (K, V))> {
-        let (kind, gated) = ("dedup_within", self.gate(|watermark| watermark));
-        let (spec, watermark) =
-            (Spec::new(kind).stored(format!("duplicates within {bound:?}")), gated.watermark);
-        let results = gated.by_key().unary(spec, move |assembly| Dedup {
-            bound,
-            watermark,
-            state: Keyed::new(assembly.cx, grain(bound)),
-        });
-        EventResults {
-            results: results.composed(kind, &self.timed).partitioned(true),
-            late: gated.late,
-        }
+        self.gated_stage(
+            "dedup_within",
+            |watermark| watermark,
+            |timely| {
+                let spec = NodeSpec::gathering(Order::PerKey)
+                    .with_state(format!("duplicates within {bound:?}"));
+                let gate = timely.gate;
+                let kept = timely.by_key().operator(spec, move |assembly| Dedup {
+                    bound,
+                    watermark: gate.watermark(assembly),
+                    keys: assembly.state.keyed_for_span(bound),
+                });
+                kept.partitioned(true)
+            },
+        )
     }
 }

@@ -6,14 +6,27 @@ use std::time::Duration;
 use microbeat_clock::Time;
 use serde::{Deserialize, Serialize};
 
-use super::EventStream;
-use crate::changes::WATERMARK_SUFFIX;
+use super::results::EventResults;
+use super::stamp::LatestTimes;
+use super::stream::EventStream;
+use crate::batch::Origin;
+use crate::data::{Data, Key, Storable};
+use crate::error::Flow;
+use crate::graph::{NodeId, NodeSpec, Tap};
 use crate::notice::Throttle;
-use crate::plan::{NodeId, Spec, Stored, Tap};
-use crate::runtime::{Context, Flow, Lane, Operator, Port, Restore};
-use crate::{Changes, DStream, Data, Origin};
+use crate::state::Replicated;
+use crate::stream::DStream;
+use crate::worker::{Assembly, Closing, Operator, Partition, Port, Services, Signal};
 
-/// The same on every worker.
+/// What a gate tells the operator behind it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Watermark {
+    /// Before the batch that is closing.
+    pub(super) previous: Time,
+    /// After it.
+    pub(super) current: Time,
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Marks {
     watermark: Time,
@@ -26,15 +39,63 @@ struct Marks {
 
 struct Gate<T, F> {
     node: NodeId,
-    stampers: Vec<NodeId>,
+    services: Services,
+    sources: Vec<NodeId>,
+    from_stampers: Vec<Signal<LatestTimes>>,
+    to_operator: Signal<Watermark>,
     disorder: Duration,
     idle: Option<Duration>,
-    /// The earliest time that is not late under a watermark.
+    /// Gives the earliest time that is not late under a watermark.
     earliest: F,
-    marks: Marks,
-    is_unsaved: bool,
+    marks: Replicated<Marks>,
     late: Port<(Time, T)>,
     warnings: Throttle,
+}
+
+impl<T, F> Gate<T, F> {
+    fn next_marks(&self, closing: &Closing<'_>) -> Marks {
+        let plan = &self.services.plan;
+        let named = |partition: Partition| {
+            (plan.stage_of(partition.source).name().to_owned(), partition.id)
+        };
+        let before = self.marks.get();
+        let mut marks = Marks { lanes: BTreeMap::new(), ..*before };
+        for &partition in &closing.seal.waiting {
+            if self.sources.contains(&partition.source) {
+                // A partition that has input but has shown no time yet could hold any time at all.
+                let lane = named(partition);
+                let so_far = before.lanes.get(&lane).copied().unwrap_or(Time::MIN);
+                marks.lanes.insert(lane, so_far);
+            }
+        }
+        let seen: LatestTimes =
+            self.from_stampers.iter().flat_map(|stamper| stamper.get().clone()).collect();
+        let is_quiet = seen.is_empty() && marks.lanes.is_empty();
+        for (partition, time) in seen {
+            marks.latest = marks.latest.max(time);
+            // Times that were given after a shuffle have no partition, and can only speak for all.
+            let own_lane = partition.map(named);
+            for (lane, so_far) in &mut marks.lanes {
+                if own_lane.as_ref().is_none_or(|own_lane| own_lane == lane) {
+                    *so_far = time.max(*so_far);
+                }
+            }
+        }
+        let slowest = marks.lanes.values().min().copied().unwrap_or(marks.latest);
+        marks.watermark = marks.watermark.max(slowest - self.disorder);
+
+        if let Some(idle) = self.idle
+            && marks.latest > Time::MIN
+            && closing.seal.was_read
+        {
+            marks.quiet =
+                if is_quiet { marks.quiet + plan.node(self.node).slide } else { Duration::ZERO };
+            if is_quiet && marks.quiet >= idle {
+                marks.watermark = marks.watermark.max(marks.latest + marks.quiet - self.disorder);
+            }
+        }
+        marks
+    }
 }
 
 impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> {
@@ -42,145 +103,105 @@ impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> 
 
     fn push(
         &mut self,
-        cx: &Context,
         origin: &Origin,
         chunk: &mut Vec<(Time, T)>,
         out: &mut Port<(Time, T)>,
     ) -> Flow {
-        let earliest = (self.earliest)(self.marks.watermark);
+        let watermark = self.marks.get().watermark;
+        let earliest = (self.earliest)(watermark);
         if let Some((time, _)) = chunk.iter().find(|(time, _)| *time < earliest) {
             if self.warnings.allows() {
-                let (operator, watermark) =
-                    (cx.plan.specs[self.node].label(), self.marks.watermark);
+                let operator = self.services.plan.stage_of(self.node).label();
                 log::warn!(
                     "{operator}: records are late, such as one at {time} under a watermark of {watermark}"
                 );
             }
             let mut late: Vec<_> = chunk.extract_if(.., |(time, _)| *time < earliest).collect();
-            cx.report(self.node).late_records += late.len() as u64;
+            self.services.meter.report(self.node).late_records += late.len() as u64;
             self.late.forward(origin, &mut late)?;
         }
         out.forward(origin, chunk)
     }
 
-    fn close(&mut self, cx: &Context, _: &mut Port<(Time, T)>) -> Flow {
-        let seen: Vec<(Option<Lane>, Time)> = (cx.event_times.borrow().iter())
-            .filter(|((stamper, _), _)| self.stampers.contains(stamper))
-            .map(|(&(_, lane), &time)| (lane, time))
-            .collect();
-        (0..cx.workers())
-            .filter(|_| !seen.is_empty())
-            .try_for_each(|to| cx.send(self.node, to, seen.clone()))?;
-        let named = |(source, partition): Lane| (cx.plan.specs[source].state_name(), partition);
-
-        // A lane that has input but has shown no time yet could hold any time at all.
-        let mut marks = Marks { lanes: BTreeMap::new(), ..self.marks };
-        for (source, partitions) in
-            cx.waiting.borrow().iter().filter(|(source, _)| cx.plan.feeds(*source, self.node))
-        {
-            for lane in partitions.iter().map(|&partition| named((*source, partition))) {
-                let so_far = self.marks.lanes.get(&lane).copied().unwrap_or(Time::MIN);
-                marks.lanes.insert(lane, so_far);
-            }
+    fn close(&mut self, closing: &Closing<'_>, _: &mut Port<(Time, T)>) -> Flow {
+        let previous = self.marks.get().watermark;
+        let mut marks = self.next_marks(closing);
+        if marks.watermark != Time::MIN && marks.watermark != Time::MAX {
+            self.services.meter.report(self.node).watermark = Some(marks.watermark);
         }
-        let seen = cx.receive::<Vec<(Option<Lane>, Time)>>(self.node)?.concat();
-        let is_quiet = seen.is_empty() && marks.lanes.is_empty();
-        for (lane, time) in seen {
-            marks.latest = marks.latest.max(time);
-            // Times that were given after a shuffle have no lane, and can only speak for all.
-            let lane = lane.map(named);
-            let lanes = marks
-                .lanes
-                .iter_mut()
-                .filter(|(other, _)| lane.as_ref().is_none_or(|lane| lane == *other));
-            lanes.for_each(|(_, so_far)| *so_far = time.max(*so_far));
-        }
-        let slowest = marks.lanes.values().min().copied().unwrap_or(marks.latest);
-        marks.watermark = marks.watermark.max(slowest - self.disorder);
-
-        if let Some(idle) = self.idle.filter(|_| marks.latest > Time::MIN && cx.was_read.get()) {
-            marks.quiet = if is_quiet {
-                marks.quiet + cx.plan.specs[self.node].slide
-            } else {
-                Duration::ZERO
-            };
-            if is_quiet && marks.quiet >= idle {
-                marks.watermark = marks.watermark.max(marks.latest + marks.quiet - self.disorder);
-            }
-        }
-
-        self.is_unsaved |= marks != self.marks;
-        cx.report(self.node).watermark =
-            Some(marks.watermark).filter(|mark| ![Time::MIN, Time::MAX].contains(mark));
-        if cx.batch.get().last {
+        if closing.seal.batch.last {
             marks.watermark = Time::MAX;
         }
-        cx.watermarks.borrow_mut().insert(self.node, marks.watermark);
-        self.marks = marks;
-        Ok(())
-    }
-
-    fn restore(&mut self, cx: &Context, mut from: Restore<'_>) -> Flow {
-        from.load(|()| true, |(), marks| self.marks = marks)?;
-        cx.watermarks.borrow_mut().insert(self.node, self.marks.watermark);
-        Ok(())
-    }
-
-    fn save(&mut self, cx: &Context, changes: &mut Changes) -> Flow {
-        if std::mem::take(&mut self.is_unsaved) && cx.index() == 0 {
-            changes.put(&(), &self.marks)?;
-        }
+        self.to_operator.set(Watermark { previous, current: marks.watermark });
+        self.marks.set(marks);
         Ok(())
     }
 }
 
-/// What passes a gate, and what does not.
-pub(super) struct Gated<T> {
-    pub(super) timely: DStream<(Time, T)>,
-    pub(super) late: DStream<(Time, T)>,
-    pub(super) watermark: Watermark,
+/// What has passed a gate.
+pub(super) struct Timely<T> {
+    pub(super) records: DStream<(Time, T)>,
+    pub(super) gate: GateId,
 }
 
-/// Lets an operator behind a gate read its watermark.
 #[derive(Clone, Copy)]
-pub(super) struct Watermark(NodeId);
+pub(super) struct GateId(NodeId);
 
-impl Watermark {
-    /// As of the end of the batch that is being closed.
-    pub(super) fn get(self, cx: &Context) -> Time {
-        cx.watermarks.borrow()[&self.0]
+impl GateId {
+    pub(super) fn watermark(self, assembly: &mut Assembly<'_>) -> Signal<Watermark> {
+        assembly.signal(self.0)
+    }
+}
+
+impl<K: Key, V: Storable> Timely<(K, V)> {
+    /// The records, each on the worker that owns its key.
+    pub(super) fn by_key(&self) -> DStream<(K, (Time, V))> {
+        self.records.map(|(time, (key, value))| (key, (time, value))).by_key()
     }
 }
 
 impl<T: Data> EventStream<T> {
+    /// Makes a stage of a gate and what `build` adds behind it. `earliest` gives the earliest time
+    /// that is not late under a watermark.
     #[track_caller]
-    pub(super) fn gate(&self, earliest: impl Fn(Time) -> Time + Copy + Send + 'static) -> Gated<T> {
-        let stored = Some(Stored { suffix: WATERMARK_SUFFIX, signature: "watermark".into() });
-        let (stampers, disorder, idle) = (self.stampers.clone(), self.disorder, self.idle);
-        let timely = self.timed.unary(Spec { stored, ..Spec::new("gate") }, move |assembly| Gate {
-            node: assembly.node,
-            stampers: stampers.clone(),
-            disorder,
-            idle,
-            earliest,
-            marks: Marks {
+    pub(super) fn gated_stage<R>(
+        &self,
+        kind: &'static str,
+        earliest: impl Fn(Time) -> Time + Copy + Send + 'static,
+        build: impl FnOnce(Timely<T>) -> DStream<R>,
+    ) -> EventResults<R, (Time, T)> {
+        let mut late = None;
+        let results = self.timed.stage(kind, |timed| {
+            let records = self.with(timed.clone()).gate(earliest);
+            late = Some(records.tap(Tap::Side).outside_stage());
+            build(Timely { gate: GateId(records.node()), records })
+        });
+        EventResults { results, late: late.expect("the stage was built") }
+    }
+
+    fn gate(&self, earliest: impl Fn(Time) -> Time + Copy + Send + 'static) -> DStream<(Time, T)> {
+        let Self { disorder, idle, .. } = *self;
+        let stampers = self.stampers.clone();
+        self.timed.operator(NodeSpec::passing().with_state("watermark"), move |assembly| {
+            let unset = Marks {
                 watermark: Time::MIN,
                 latest: Time::MIN,
                 lanes: BTreeMap::new(),
                 quiet: Duration::ZERO,
-            },
-            is_unsaved: false,
-            late: assembly.port(Tap::Side),
-            warnings: Throttle::default(),
-        });
-        Gated { late: timely.tap(Tap::Side), watermark: Watermark(timely.edge.node), timely }
-    }
-}
-
-impl<K: crate::Key, V: crate::Storable> Gated<(K, V)> {
-    /// What passes, on the worker that owns its key.
-    #[track_caller]
-    pub(super) fn by_key(&self) -> DStream<(K, (Time, V))> {
-        self.timely.map(|(time, (key, value))| (key, (time, value))).by_key()
+            };
+            Gate {
+                node: assembly.node,
+                services: assembly.services.clone(),
+                sources: assembly.services.plan.sources_of(assembly.node),
+                from_stampers: stampers.iter().map(|&stamper| assembly.signal(stamper)).collect(),
+                to_operator: assembly.signal(assembly.node),
+                disorder,
+                idle,
+                earliest,
+                marks: assembly.state.replicated("watermark", unset),
+                late: assembly.port(Tap::Side),
+                warnings: Throttle::default(),
+            }
+        })
     }
 }

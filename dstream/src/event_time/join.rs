@@ -1,34 +1,34 @@
+//! Joins records that are close in event time.
+
 use std::time::Duration;
 
 use microbeat_clock::Time;
 
 use super::gate::Watermark;
-use super::timeline::{Timeline, grain, insert};
-use super::{EventResults, EventStream};
-use crate::ops::{Keyed, Side};
-use crate::plan::Spec;
-use crate::runtime::{Context, Flow, Operator, Port, Restore};
-use crate::{Changes, Key, Origin, Storable};
+use super::results::EventResults;
+use super::stream::EventStream;
+use crate::batch::Origin;
+use crate::data::{Key, Storable};
+use crate::error::Flow;
+use crate::exchange::KeyOrder;
+use crate::graph::NodeSpec;
+use crate::ops::Side;
+use crate::state::{Keyed, List, Timer, key_state};
+use crate::worker::{Closing, Operator, Port, Signal};
 
-fn near<V>(timeline: &Timeline<V>, time: Time, bound: Duration) -> impl Iterator<Item = &V> {
-    let first = timeline.partition_point(|(other, _)| *other < time - bound);
-    timeline
-        .range(first..)
-        .take_while(move |(other, _)| *other <= time + bound)
-        .map(|(_, value)| value)
+key_state! {
+    struct PerKey<V, W> {
+        left: List<V>,
+        right: List<W>,
+        /// The earliest time on either side.
+        earliest: Timer,
+    }
 }
 
-/// Forgets what is before `limit`, and returns the earliest time that is left.
-fn forget<V>(timeline: &mut Timeline<V>, limit: Time) -> Option<Time> {
-    timeline.drain(..timeline.partition_point(|(time, _)| *time < limit));
-    timeline.front().map(|(time, _)| *time)
-}
-
-/// A key is stamped with its earliest time on either side.
 struct JoinWithin<K, V, W> {
     bound: Duration,
-    watermark: Watermark,
-    state: Keyed<K, (Timeline<V>, Timeline<W>)>,
+    watermark: Signal<Watermark>,
+    keys: Keyed<K, PerKey<V, W>>,
 }
 
 impl<K: Key, V: Storable, W: Storable> Operator<(K, (Time, Side<V, W>))> for JoinWithin<K, V, W> {
@@ -36,56 +36,40 @@ impl<K: Key, V: Storable, W: Storable> Operator<(K, (Time, Side<V, W>))> for Joi
 
     fn push(
         &mut self,
-        _: &Context,
         origin: &Origin,
         chunk: &mut Vec<(K, (Time, Side<V, W>))>,
         out: &mut Port<Self::Out>,
     ) -> Flow {
-        for (key, (time, side)) in chunk.drain(..) {
-            self.state.update(key, |key, cell| -> Flow {
-                let (lefts, rights) = cell.value.get_or_insert_default();
-                let mut give = |left: &V, right: &W| {
-                    out.give(origin, (key.clone(), (left.clone(), right.clone())))
-                };
-                cell.stamp = cell.stamp.min(time);
-                match side {
-                    Side::Left(left) => {
-                        near(rights, time, self.bound).try_for_each(|right| give(&left, right))?;
-                        insert(lefts, time, left);
+        self.keys.update_each(chunk, |key, (time, side), state| {
+            let near = time - self.bound..=time + self.bound;
+            state.earliest.set_by(time);
+            match side {
+                Side::Left(left) => {
+                    for (_, right) in state.right.range(near) {
+                        out.give(origin, (key.clone(), (left.clone(), right.clone())))?;
                     }
-                    Side::Right(right) => {
-                        near(lefts, time, self.bound).try_for_each(|left| give(left, &right))?;
-                        insert(rights, time, right);
-                    }
+                    state.left.insert(time, left);
                 }
-                Ok(())
-            })?;
-        }
+                Side::Right(right) => {
+                    for (_, left) in state.left.range(near) {
+                        out.give(origin, (key.clone(), (left.clone(), right.clone())))?;
+                    }
+                    state.right.insert(time, right);
+                }
+            }
+            Ok(())
+        })?;
         out.flush(origin)
     }
 
-    fn close(&mut self, cx: &Context, _: &mut Port<Self::Out>) -> Flow {
-        let limit = self.watermark.get(cx) - self.bound;
-        self.state.expire(limit, |_, cell| {
-            let (lefts, rights) = cell.value.get_or_insert_default();
-            match forget(lefts, limit).into_iter().chain(forget(rights, limit)).min() {
-                Some(earliest) => cell.stamp = earliest,
-                None => cell.value = None,
-            }
+    fn close(&mut self, _: &Closing<'_>, _: &mut Port<Self::Out>) -> Flow {
+        let limit = self.watermark.get().current - self.bound;
+        self.keys.fire(limit, KeyOrder::Any, |_, PerKey { left, right, earliest }| {
+            left.trim_before(limit);
+            right.trim_before(limit);
+            earliest.set(left.first_time().into_iter().chain(right.first_time()).min());
             Ok(())
         })
-    }
-
-    fn restore(&mut self, cx: &Context, from: Restore<'_>) -> Flow {
-        self.state.restore(cx, from)
-    }
-
-    fn save(&mut self, _: &Context, changes: &mut Changes) -> Flow {
-        self.state.save(changes)
-    }
-
-    fn state_size(&self) -> usize {
-        self.state.len()
     }
 }
 
@@ -100,21 +84,32 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
         other: &EventStream<(K, W)>,
         bound: Duration,
     ) -> Joined<K, V, W> {
-        let both = self
-            .map(|(key, left)| (key, Side::Left(left)))
-            .union(&other.map(|(key, right)| (key, Side::Right(right))));
-        let (kind, gated) = ("join_within", both.gate(|watermark| watermark));
-        let (spec, watermark) =
-            (Spec::new(kind).stored(format!("join within {bound:?}")), gated.watermark);
-        let results = gated.by_key().unary(spec, move |assembly| JoinWithin {
-            bound,
-            watermark,
-            state: Keyed::new(assembly.cx, grain(bound)),
+        let mut late = None;
+        let results = self.timed.stage("join_within", |timed| {
+            let left = self.with(timed.clone()).map(|(key, left)| (key, Side::Left(left)));
+            let right = other
+                .with(timed.bring_in(&other.timed))
+                .map(|(key, right)| (key, Side::Right(right)));
+            let joined = left.union(&right).gated_stage(
+                "join_within",
+                |watermark| watermark,
+                |timely| {
+                    let spec = NodeSpec::keyed().with_state(format!("join within {bound:?}"));
+                    let gate = timely.gate;
+                    timely.by_key().operator(spec, move |assembly| JoinWithin {
+                        bound,
+                        watermark: gate.watermark(assembly),
+                        keys: assembly.state.keyed_for_span(bound),
+                    })
+                },
+            );
+            late = Some(joined.late);
+            joined.results.partitioned(true)
         });
-        let late = gated.late.map(|(time, (key, side))| match side {
+        let late = late.expect("the stage was built").map(|(time, (key, side))| match side {
             Side::Left(left) => (time, (key, (Some(left), None))),
             Side::Right(right) => (time, (key, (None, Some(right)))),
         });
-        EventResults { results: results.composed(kind, &self.timed).partitioned(true), late }
+        EventResults { results, late }
     }
 }

@@ -1,24 +1,35 @@
+//! Windows that last as long as a key stays active.
+
 use std::time::Duration;
 
 use microbeat_clock::Time;
 use smallvec::SmallVec;
 
 use super::gate::Watermark;
-use super::timeline::grain;
-use super::{EventResults, EventStream, Span};
-use crate::ops::{Combiner, Keyed};
-use crate::plan::Spec;
-use crate::runtime::{Context, Flow, Operator, Port, Restore};
-use crate::{Changes, Key, Origin, Storable};
+use super::results::EventResults;
+use super::span::Span;
+use super::stream::EventStream;
+use crate::batch::Origin;
+use crate::data::{Key, Storable};
+use crate::error::Flow;
+use crate::graph::{NodeSpec, Order};
+use crate::ops::Combiner;
+use crate::state::{Keyed, Timer, Value, key_state};
+use crate::worker::{Closing, Operator, Port, Signal};
 
-/// A key's open sessions, in order. The key is stamped with the end of the first.
-type Open<C> = SmallVec<[(Span, C); 1]>;
+key_state! {
+    struct PerKey<C> {
+        /// Those that are open, in order.
+        sessions: Value<SmallVec<[(Span, C); 1]>>,
+        first_end: Timer,
+    }
+}
 
 struct Sessions<K, C, F> {
     gap: Duration,
-    watermark: Watermark,
+    watermark: Signal<Watermark>,
     functions: F,
-    state: Keyed<K, Open<C>>,
+    keys: Keyed<K, PerKey<C>>,
 }
 
 impl<K: Key, V, C: Storable, Create, Add, Merge> Operator<(K, (Time, V))>
@@ -32,86 +43,81 @@ where
 
     fn push(
         &mut self,
-        _: &Context,
         _: &Origin,
         chunk: &mut Vec<(K, (Time, V))>,
         _: &mut Port<Self::Out>,
     ) -> Flow {
         let Combiner { create, add, merge } = &mut self.functions;
-        for (key, (time, value)) in chunk.drain(..) {
-            self.state.update(key, |_, cell| {
-                let (open, mut span) = (
-                    cell.value.get_or_insert_default(),
-                    Span { start: time, end: time + self.gap },
-                );
-                let first = open.partition_point(|(other, _)| other.end < span.start);
-                let mut joined = None;
-                while open.get(first).is_some_and(|(other, _)| other.start <= time + self.gap) {
-                    let (other, so_far) = open.remove(first);
-                    span =
-                        Span { start: span.start.min(other.start), end: span.end.max(other.end) };
-                    joined = joined.into_iter().chain([so_far]).reduce(&mut *merge);
-                }
-                let total = match joined {
-                    Some(so_far) => add(so_far, value),
-                    None => create(value),
-                };
-                open.insert(first, (span, total));
-                cell.stamp = open[0].0.end;
-            });
-        }
-        Ok(())
+        self.keys.update_each(chunk, |_, (time, value), PerKey { sessions, first_end }| {
+            let sessions = sessions.get_mut().get_or_insert_default();
+            let own = Span { start: time, end: time + self.gap };
+            let first = sessions.partition_point(|(other, _)| other.end < own.start);
+            let mut span = own;
+            let mut joined = None;
+            while sessions.get(first).is_some_and(|(other, _)| other.start <= own.end) {
+                let (other, total) = sessions.remove(first);
+                span = Span { start: span.start.min(other.start), end: span.end.max(other.end) };
+                joined = Some(match joined {
+                    Some(so_far) => merge(so_far, total),
+                    None => total,
+                });
+            }
+            let total = match joined {
+                Some(so_far) => add(so_far, value),
+                None => create(value),
+            };
+            sessions.insert(first, (span, total));
+            first_end.set(Some(sessions[0].0.end));
+            Ok(())
+        })
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<Self::Out>) -> Flow {
-        let (watermark, origin) = (self.watermark.get(cx), Origin::new(cx.index() as u64));
-        self.state.expire(watermark, |key, cell| {
-            let mut open = cell.value.take().unwrap_or_default();
+    fn close(&mut self, _: &Closing<'_>, out: &mut Port<Self::Out>) -> Flow {
+        let watermark = self.watermark.get().current;
+        let origin = out.closing_origin();
+        self.keys.fire(watermark, out.key_order(), |key, PerKey { sessions, first_end }| {
+            let mut open = sessions.get_mut().take().unwrap_or_default();
             let ended = open.partition_point(|(span, _)| span.end < watermark);
-            open.drain(..ended)
-                .try_for_each(|(span, total)| out.give(&origin, (span, key.clone(), total)))?;
-            if let Some((next, _)) = open.first() {
-                (cell.stamp, cell.value) = (next.end, Some(open));
+            for (span, total) in open.drain(..ended) {
+                out.give(&origin, (span, key.clone(), total))?;
+            }
+            first_end.set(open.first().map(|(span, _)| span.end));
+            if !open.is_empty() {
+                sessions.set(Some(open));
             }
             Ok(())
         })?;
         out.flush(&origin)
     }
-
-    fn restore(&mut self, cx: &Context, from: Restore<'_>) -> Flow {
-        self.state.restore(cx, from)
-    }
-
-    fn save(&mut self, _: &Context, changes: &mut Changes) -> Flow {
-        self.state.save(changes)
-    }
-
-    fn state_size(&self) -> usize {
-        self.state.len()
-    }
 }
 
 impl<K: Key, V: Storable> EventStream<(K, V)> {
     #[track_caller]
+    #[allow(clippy::type_complexity, reason = "the results, and the late records")]
     pub(super) fn sessions<C: Storable, Create, Add, Merge>(
         &self,
         gap: Duration,
         functions: Combiner<Create, Add, Merge>,
-    ) -> super::windows::Windowed<K, V, C>
+    ) -> EventResults<(Span, K, C), (Time, (K, V))>
     where
         Create: FnMut(V) -> C + Clone + Send + 'static,
         Add: FnMut(C, V) -> C + Clone + Send + 'static,
         Merge: FnMut(C, C) -> C + Clone + Send + 'static,
     {
-        let (kind, gated) = ("event_sessions", self.gate(|watermark| watermark));
-        let (spec, watermark) =
-            (Spec::new(kind).stored(format!("sessions with a gap of {gap:?}")), gated.watermark);
-        let results = gated.by_key().unary(spec, move |assembly| Sessions {
-            gap,
-            watermark,
-            functions: functions.clone(),
-            state: Keyed::new(assembly.cx, grain(gap)),
-        });
-        EventResults { results: results.composed(kind, &self.timed), late: gated.late }
+        self.gated_stage(
+            "event_sessions",
+            |watermark| watermark,
+            |timely| {
+                let spec = NodeSpec::gathering(Order::PerKey)
+                    .with_state(format!("sessions with a gap of {gap:?}"));
+                let gate = timely.gate;
+                timely.by_key().operator(spec, move |assembly| Sessions {
+                    gap,
+                    watermark: gate.watermark(assembly),
+                    functions: functions.clone(),
+                    keys: assembly.state.keyed_for_span(gap),
+                })
+            },
+        )
     }
 }

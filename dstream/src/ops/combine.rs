@@ -1,11 +1,14 @@
 //! Aggregation by key: each worker combines as input arrives, and only the results are shuffled.
 
-use std::mem::replace;
+use std::rc::Rc;
 
-use crate::plan::{NodeId, Spec};
-use crate::runtime::{Context, Flow, Operator, Port, Router};
-use crate::table::Table;
-use crate::{DStream, Key, Origin, Storable, codec};
+use crate::batch::Origin;
+use crate::data::{Data, Key, Storable, Table, codec};
+use crate::error::Flow;
+use crate::exchange::Router;
+use crate::graph::{NodeSpec, Order};
+use crate::stream::DStream;
+use crate::worker::{Budget, Channel, Closing, Operator, Port};
 
 /// Results leave in parcels of this many, so that their owner merges some while others travel.
 const PARCEL: usize = 4096;
@@ -19,12 +22,14 @@ pub(crate) struct Combiner<Create, Add, Merge> {
 }
 
 struct Combine<K, C, F, R> {
-    node: NodeId,
     table: Table<K, C>,
     functions: F,
     /// Gives a key's owner.
     route: R,
-    is_local: bool,
+    router: Router,
+    /// Absent if every key is on its owner already.
+    to_owners: Option<Channel<Vec<(K, C)>>>,
+    budget: Rc<Budget>,
 }
 
 impl<K, V, C, Create, Add, Merge, R> Operator<(K, V)>
@@ -35,47 +40,46 @@ where
     Create: FnMut(V) -> C + 'static,
     Add: FnMut(C, V) -> C + 'static,
     Merge: FnMut(C, C) -> C + 'static,
-    R: Fn(&Router, &K) -> usize + 'static,
+    R: Fn(Router, &K) -> usize + 'static,
 {
     type Out = (K, C);
 
-    fn push(
-        &mut self,
-        cx: &Context,
-        _: &Origin,
-        chunk: &mut Vec<(K, V)>,
-        _: &mut Port<(K, C)>,
-    ) -> Flow {
-        let (before, Combiner { create, add, .. }) = (self.table.len(), &mut self.functions);
-        self.table.fold(&cx.router, chunk, create, add);
-        // The newest entry stands for all that are new.
-        if let (new @ 1.., Some(newest)) = (self.table.len() - before, self.table.newest()) {
-            cx.hold_bytes(new * codec::footprint(newest));
+    fn push(&mut self, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, C)>) -> Flow {
+        let keys_before = self.table.len();
+        self.table.fold(chunk, &mut self.functions.create, &mut self.functions.add);
+        let new_keys = self.table.len() - keys_before;
+        if new_keys > 0
+            && let Some(newest) = self.table.newest()
+        {
+            // The newest entry stands for all that are new.
+            self.budget.hold_bytes(new_keys * codec::footprint(newest));
         }
         Ok(())
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<(K, C)>) -> Flow {
-        if !self.is_local && cx.workers() > 1 {
-            let mut outboxes = vec![Vec::new(); cx.workers()];
-            let owner = |key: &K| (self.route)(&cx.router, key);
-            self.table.extract(cx.index(), owner, |owner, pair| {
+    fn close(&mut self, _: &Closing<'_>, out: &mut Port<(K, C)>) -> Flow {
+        if let Some(channel) = &mut self.to_owners {
+            let router = self.router;
+            let mut outboxes = vec![Vec::new(); router.workers];
+            let owner_of = |key: &K| (self.route)(router, key);
+            self.table.extract(router.worker, owner_of, |owner, pair| {
                 let outbox = &mut outboxes[owner];
                 outbox.push(pair);
-                match outbox.len() {
-                    PARCEL => {
-                        cx.send(self.node, owner, replace(outbox, Vec::with_capacity(PARCEL)))
-                    }
-                    _ => Ok(()),
+                if outbox.len() < PARCEL {
+                    return Ok(());
                 }
+                channel.send(owner, std::mem::replace(outbox, Vec::with_capacity(PARCEL)))
             })?;
-            let mut rest = outboxes.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty());
-            rest.try_for_each(|(owner, pairs)| cx.send(self.node, owner, pairs))?;
-            cx.receive_each(self.node, |mut pairs| {
-                self.table.fold(&cx.router, &mut pairs, |first| first, &mut self.functions.merge);
+            for (owner, pairs) in outboxes.into_iter().enumerate() {
+                if !pairs.is_empty() {
+                    channel.send(owner, pairs)?;
+                }
+            }
+            channel.receive_each(|_, mut pairs| {
+                self.table.fold(&mut pairs, |first| first, &mut self.functions.merge);
             })?;
         }
-        out.give_all(&Origin::new(cx.index() as u64), self.table.drain())
+        out.give_by_key(self.table.drain(), |(key, _)| key)
     }
 }
 
@@ -92,11 +96,11 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
     /// ```
     #[track_caller]
     pub fn reduce_by_key(&self, f: impl FnMut(V, V) -> V + Clone + Send + 'static) -> Self {
-        self.combine_by_key(|first| first, f.clone(), f).composed("reduce_by_key", self)
+        self.stage("reduce_by_key", |pairs| pairs.combine_by_key(|first| first, f.clone(), f))
     }
 }
 
-impl<K: Key, V: crate::Data> DStream<(K, V)> {
+impl<K: Key, V: Data> DStream<(K, V)> {
     /// Aggregates each key's values in each batch. A worker's first value for a key goes to
     /// `create` and its others to `add`; `merge` joins the workers' results, in no fixed order.
     #[track_caller]
@@ -106,15 +110,17 @@ impl<K: Key, V: crate::Data> DStream<(K, V)> {
         add: impl FnMut(C, V) -> C + Clone + Send + 'static,
         merge: impl FnMut(C, C) -> C + Clone + Send + 'static,
     ) -> DStream<(K, C)> {
-        self.combine_routed(Combiner { create, add, merge }, |router, key| router.owner(key))
-            .partitioned(true)
+        let functions = Combiner { create, add, merge };
+        self.stage("combine_by_key", |pairs| {
+            pairs.combine_routed(functions, |router, key| router.owner(key)).partitioned(true)
+        })
     }
 
-    #[track_caller]
+    /// Combines on the worker that `route` names.
     pub(crate) fn combine_routed<C, Create, Add, Merge>(
         &self,
         functions: Combiner<Create, Add, Merge>,
-        route: impl Fn(&Router, &K) -> usize + Copy + Send + 'static,
+        route: impl Fn(Router, &K) -> usize + Copy + Send + 'static,
     ) -> DStream<(K, C)>
     where
         C: Storable,
@@ -122,13 +128,17 @@ impl<K: Key, V: crate::Data> DStream<(K, V)> {
         Add: FnMut(C, V) -> C + Clone + Send + 'static,
         Merge: FnMut(C, C) -> C + Clone + Send + 'static,
     {
-        let is_local = self.partitioned;
-        self.unary(Spec::new("combine_by_key"), move |assembly| Combine {
-            node: assembly.node,
-            table: Table::default(),
-            functions: functions.clone(),
-            route,
-            is_local,
+        let is_partitioned = self.is_partitioned();
+        self.operator(NodeSpec::gathering(Order::Any), move |assembly| {
+            let router = assembly.services.router();
+            Combine {
+                table: Table::new(assembly.services.hasher()),
+                functions: functions.clone(),
+                route,
+                router,
+                to_owners: (!is_partitioned && router.workers > 1).then(|| assembly.channel()),
+                budget: assembly.services.budget.clone(),
+            }
         })
     }
 }
@@ -137,15 +147,16 @@ impl<T: Key> DStream<T> {
     /// Each distinct record of each batch, and how often it occurs.
     #[track_caller]
     pub fn count_by_value(&self) -> DStream<(T, u64)> {
-        self.map(|record| (record, 1)).reduce_by_key(|a, b| a + b).composed("count_by_value", self)
+        self.stage("count_by_value", |records| {
+            records.map(|record| (record, 1)).reduce_by_key(|a, b| a + b)
+        })
     }
 
     /// One copy of each record of each batch.
     #[track_caller]
     pub fn distinct(&self) -> Self {
-        self.map(|record| (record, ()))
-            .reduce_by_key(|(), ()| ())
-            .map(|(record, ())| record)
-            .composed("distinct", self)
+        self.stage("distinct", |records| {
+            records.map(|record| (record, ())).reduce_by_key(|(), ()| ()).map(|(record, ())| record)
+        })
     }
 }

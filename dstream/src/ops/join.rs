@@ -1,60 +1,25 @@
-//! Grouping and joining within a batch, behind a shuffle that keeps the order of the input.
+//! Joins within a batch.
 
-use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use crate::plan::Spec;
-use crate::runtime::{Context, Flow, Operator, Port};
-use crate::table::Table;
-use crate::{BoxError, DStream, Data, Key, Origin, Storable};
-
-/// A record of one of two streams that go on as one.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Side<L, R> {
-    #[serde(rename = "l")]
-    Left(L),
-    #[serde(rename = "r")]
-    Right(R),
-}
-
-impl<L, R> Side<L, R> {
-    pub(super) fn add_to(self, sides: &mut (Vec<L>, Vec<R>)) {
-        match self {
-            Self::Left(left) => sides.0.push(left),
-            Self::Right(right) => sides.1.push(right),
-        }
-    }
-}
-
-struct Group<K, G, F> {
-    groups: Table<K, G>,
-    add: F,
-}
-
-impl<K: Key, V, G: Data + Default, F: Fn(V, &mut G) + 'static> Operator<(K, V)> for Group<K, G, F> {
-    type Out = (K, G);
-
-    fn push(
-        &mut self,
-        cx: &Context,
-        _: &Origin,
-        chunk: &mut Vec<(K, V)>,
-        _: &mut Port<(K, G)>,
-    ) -> Flow {
-        self.groups.gather(&cx.router, chunk, &self.add);
-        Ok(())
-    }
-
-    fn close(&mut self, cx: &Context, out: &mut Port<(K, G)>) -> Flow {
-        out.give_all(&Origin::new(cx.index() as u64), self.groups.drain())
-    }
-}
+use super::side::Side;
+use crate::batch::Origin;
+use crate::data::{Data, Key, Storable, Table};
+use crate::error::{BoxError, Flow};
+use crate::graph::NodeSpec;
+use crate::stream::DStream;
+use crate::worker::{Closing, Operator, Port};
 
 /// A hash join. All of the right side arrives first, so the left side only passes through.
 struct Join<K, W, F> {
-    /// Each key's values, and whether any was matched.
-    right: Table<K, (SmallVec<[W; 1]>, bool)>,
+    right: Table<K, RightValues<W>>,
+    /// Makes a result of two values, or gives `None` for a lone value that the join leaves out.
     pair: F,
+}
+
+struct RightValues<W> {
+    values: SmallVec<[W; 1]>,
+    was_matched: bool,
 }
 
 impl<K: Key, V: Data, W: Data, P: Data, F> Operator<(K, Side<V, W>)> for Join<K, W, F>
@@ -65,34 +30,37 @@ where
 
     fn push(
         &mut self,
-        cx: &Context,
         origin: &Origin,
         chunk: &mut Vec<(K, Side<V, W>)>,
         out: &mut Port<(K, P)>,
     ) -> Flow {
         self.right.visit::<_, BoxError>(
-            &cx.router,
             chunk,
             #[inline(always)]
             |entry, key, side| {
                 let found = entry.and_then(Option::as_mut).map(|(_, found)| found);
                 match (side, found) {
-                    (Side::Right(right), None) => return Ok(Some((key, ([right].into(), false)))),
-                    (Side::Right(right), Some((values, _))) => values.push(right),
-                    (Side::Left(left), found) => {
-                        let matches = found.and_then(|(values, matched)| {
-                            *matched = true;
-                            values.split_last()
-                        });
-                        for right in matches.map_or(&[][..], |(_, others)| others) {
+                    (Side::Right(right), None) => {
+                        let first = RightValues { values: smallvec![right], was_matched: false };
+                        return Ok(Some((key, first)));
+                    }
+                    (Side::Right(right), Some(found)) => found.values.push(right),
+                    (Side::Left(left), None) => {
+                        if let Some(pair) = (self.pair)(Some(left), None) {
+                            out.give(origin, (key, pair))?;
+                        }
+                    }
+                    (Side::Left(left), Some(found)) => {
+                        found.was_matched = true;
+                        // The last match takes the key and the value, so that most need no clone.
+                        let (last, others) = found.values.split_last().expect("a key has a value");
+                        for right in others {
                             if let Some(pair) = (self.pair)(Some(left.clone()), Some(right.clone()))
                             {
                                 out.give(origin, (key.clone(), pair))?;
                             }
                         }
-                        if let Some(pair) =
-                            (self.pair)(Some(left), matches.map(|(last, _)| last.clone()))
-                        {
+                        if let Some(pair) = (self.pair)(Some(left), Some(last.clone())) {
                             out.give(origin, (key, pair))?;
                         }
                     }
@@ -103,41 +71,18 @@ where
         out.flush(origin)
     }
 
-    fn close(&mut self, _: &Context, out: &mut Port<(K, P)>) -> Flow {
+    fn close(&mut self, _: &Closing<'_>, out: &mut Port<(K, P)>) -> Flow {
         let pair = &self.pair;
-        let unmatched =
-            self.right.drain().filter(|(_, (_, matched))| !matched).map(|(key, (values, _))| {
-                values
-                    .into_iter()
-                    .filter_map(move |right| Some((key.clone(), pair(None, Some(right))?)))
-            });
-        out.give_nested(&Origin::new(u64::MAX), unmatched)
+        let unmatched = self.right.drain().filter(|(_, right)| !right.was_matched);
+        let results = unmatched.flat_map(|(key, right)| {
+            let values = right.values.into_iter();
+            values.filter_map(move |value| Some((key.clone(), pair(None, Some(value))?)))
+        });
+        out.give_by_key(results, |(key, _)| key)
     }
 }
 
 impl<K: Key, V: Storable> DStream<(K, V)> {
-    /// Each key of each batch with its values, in input order.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops/doctest.rs")); fn main() {
-    /// let output = run(vec![vec![('a', 3), ('b', 2), ('a', 1)]], |pairs| pairs.group_by_key());
-    /// assert_eq!(output, [[('a', vec![3, 1]), ('b', vec![2])]]);
-    /// # }
-    /// ```
-    #[track_caller]
-    pub fn group_by_key(&self) -> DStream<(K, Vec<V>)> {
-        self.group(|value, values: &mut Vec<V>| values.push(value)).composed("group_by_key", self)
-    }
-
-    /// Each key that is in either stream's batch, with its values in this one and in the other.
-    #[track_caller]
-    #[allow(clippy::type_complexity, reason = "it is Spark's type")]
-    pub fn cogroup<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, (Vec<V>, Vec<W>))> {
-        // Each side has its own shuffle, or needs none, and is held without the tag for its side.
-        let both = self.by_key().beside(&other.by_key()).partitioned(true);
-        both.group(Side::add_to).composed("cogroup", self)
-    }
-
     /// Each pair of values with the same key in the two streams' batches. A table is built of
     /// `other`, so let that be the smaller.
     #[track_caller]
@@ -182,28 +127,6 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         self.join_as("full_outer_join", other, |left, right| Some((left, right)))
     }
 
-    /// Both streams as one, `other` first.
-    #[track_caller]
-    fn beside<W: Storable>(&self, other: &DStream<(K, W)>) -> DStream<(K, Side<V, W>)> {
-        let left = self.map_values(Side::Left);
-        if !self.graph.is(&other.graph) {
-            self.graph.refuse("join", "its streams belong to different contexts");
-            return left;
-        }
-        other.map_values(Side::Right).union(&left)
-    }
-
-    #[track_caller]
-    fn group<G: Data + Default>(
-        &self,
-        add: impl Fn(V, &mut G) + Copy + Send + 'static,
-    ) -> DStream<(K, G)> {
-        self.by_key()
-            .unary(Spec::new("group"), move |_| Group { groups: Table::default(), add })
-            .partitioned(true)
-    }
-
-    /// `pair` gives `None` for a value without a match that the join leaves out.
     #[track_caller]
     fn join_as<W: Storable, P: Data>(
         &self,
@@ -211,12 +134,13 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         other: &DStream<(K, W)>,
         pair: impl Fn(Option<V>, Option<W>) -> Option<P> + Copy + Send + 'static,
     ) -> DStream<(K, P)> {
-        let join =
-            move |_: &mut crate::runtime::Assembly<'_>| Join { right: Table::default(), pair };
-        self.beside(other)
-            .by_key()
-            .unary(Spec::new(kind), join)
-            .composed(kind, self)
-            .partitioned(true)
+        self.stage(kind, |left| {
+            let both = left.beside(&left.bring_in(other)).by_key();
+            let joined = both.operator(NodeSpec::passing(), move |assembly| Join {
+                right: Table::new(assembly.services.hasher()),
+                pair,
+            });
+            joined.partitioned(true)
+        })
     }
 }

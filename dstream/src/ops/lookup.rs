@@ -5,86 +5,139 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use microbeat_clock::Time;
 use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::plan::{NodeId, Spec};
-use crate::runtime::{Context, Flow, Operator, Port, Restore};
-use crate::{BoxError, DStream, Data, NoticeKind, Origin};
+use crate::batch::Origin;
+use crate::data::Data;
+use crate::data::codec::{self, CodecError, ReadBack};
+use crate::error::{BoxError, Flow};
+use crate::graph::NodeSpec;
+use crate::leader::NodeCode;
+use crate::state::Changes;
+use crate::stream::DStream;
+use crate::worker::{Operator, Port, SideInput};
 
-type Loader<K, V> = Box<dyn FnMut() -> Result<HashMap<K, V>, BoxError> + Send>;
+type Rows<K, V> = HashMap<K, V>;
+type Load<K, V> = Box<dyn FnMut() -> Result<Rows<K, V>, BoxError> + Send>;
 
-/// Reference data for [`DStream::lookup`], held once in each process. It is not checkpointed.
-pub struct LookupTable<K, V>(Arc<Mutex<Shared<K, V>>>);
+/// Reference data for [`DStream::lookup`], held once in each process.
+pub struct LookupTable<K, V>(Supply<K, V>);
 
-struct Shared<K, V> {
-    current: Option<Arc<HashMap<K, V>>>,
-    reload: Option<(Duration, Loader<K, V>)>,
-    /// The batch time of the last attempt to load.
-    tried: Time,
+enum Supply<K, V> {
+    Fixed(Arc<Rows<K, V>>),
+    Reloading(Arc<Loader<K, V>>),
+}
+
+struct Loader<K, V> {
+    every: Duration,
+    load: Mutex<Load<K, V>>,
+    /// These are taken where the rows are known to be serializable, as a fixed table's need not be.
+    encode: fn(&Rows<K, V>) -> Result<Changes, CodecError>,
+    decode: fn(&Changes) -> Result<Rows<K, V>, CodecError>,
 }
 
 impl<K: Hash + Eq, V> LookupTable<K, V> {
-    /// A table that never changes.
+    /// A table that never changes. It is part of the program, and is not in the checkpoint.
     pub fn fixed(rows: impl IntoIterator<Item = (K, V)>) -> Self {
-        let current = Some(Arc::new(rows.into_iter().collect()));
-        Self(Arc::new(Mutex::new(Shared { current, reload: None, tried: Time::MIN })))
+        Self(Supply::Fixed(Arc::new(rows.into_iter().collect())))
     }
 
     /// A table that is loaded at the start, and again after each `every` of batch time.
     ///
-    /// A batch sees one version throughout: `load` runs as a batch closes, which it delays. If the
-    /// first load fails, so does the start. If a later one does, the last good table stays, and a
-    /// [`Notice`](crate::Notice) says so.
+    /// A batch sees one version throughout: `load` runs as a batch closes, which it delays. In a
+    /// cluster it runs in process 0. Each version that differs from the last goes into the
+    /// checkpoint, so that a batch that is run again sees the table that it saw before.
+    ///
+    /// If the first load fails, so does the start. If a later one does, the last good table stays,
+    /// and a [`Notice`](crate::Notice) says so.
     pub fn reloading<I>(
         every: Duration,
         mut load: impl FnMut() -> Result<I, BoxError> + Send + 'static,
     ) -> Self
     where
         I: IntoIterator<Item = (K, V)>,
+        K: Serialize + DeserializeOwned,
+        V: Serialize + DeserializeOwned,
     {
-        let load: Loader<K, V> = Box::new(move || Ok(load()?.into_iter().collect()));
-        Self(Arc::new(Mutex::new(Shared {
-            current: None,
-            reload: Some((every, load)),
-            tried: Time::MIN,
+        Self(Supply::Reloading(Arc::new(Loader {
+            every,
+            load: Mutex::new(Box::new(move || Ok(load()?.into_iter().collect()))),
+            encode: encode_rows,
+            decode: |content| Ok(content.decode()?.into_iter().collect()),
         })))
     }
 }
 
+fn encode_rows<K, V>(rows: &Rows<K, V>) -> Result<Changes, CodecError>
+where
+    K: Serialize + DeserializeOwned + Eq,
+    V: Serialize + DeserializeOwned,
+{
+    let mut key_read_back = ReadBack::default();
+    let mut value_read_back = ReadBack::default();
+    let mut content = Changes::default();
+    let mut encoded_key = Vec::new();
+    for (key, value) in rows {
+        encoded_key.clear();
+        codec::encode(key, &mut encoded_key)?;
+        key_read_back.check_key(key, &encoded_key)?;
+        value_read_back.check::<V>(content.put_value(&encoded_key, value)?)?;
+    }
+    Ok(content)
+}
+
 impl<K, V> Clone for LookupTable<K, V> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(match &self.0 {
+            Supply::Fixed(rows) => Supply::Fixed(rows.clone()),
+            Supply::Reloading(loader) => Supply::Reloading(loader.clone()),
+        })
     }
 }
 
-struct Lookup<K, W> {
-    node: NodeId,
-    table: LookupTable<K, W>,
-    rows: Arc<HashMap<K, W>>,
+/// One job's version of a reloading table.
+struct Reloaded<K, V> {
+    loader: Arc<Loader<K, V>>,
+    rows: Mutex<Option<Arc<Rows<K, V>>>>,
 }
 
-impl<K, W> Lookup<K, W> {
-    /// The first worker to come here for `time` does the loading for all.
-    fn refresh(&mut self, cx: &Context, time: Time) -> Flow {
-        let Shared { current, reload, tried } = &mut *self.table.0.lock();
-        if let Some((every, load)) = reload
-            && (current.is_none() || time > *tried && time >= *tried + *every)
-        {
-            *tried = time;
-            match load() {
-                Ok(rows) => *current = Some(Arc::new(rows)),
-                Err(error) if current.is_none() => return Err(error),
-                Err(error) => cx.notify(
-                    self.node,
-                    NoticeKind::ReloadFailed,
-                    format_args!("keeping the last good table: {error}"),
-                )?,
-            }
-        }
-        self.rows = current.clone().unwrap_or_default();
+impl<K, V> Reloaded<K, V> {
+    fn rows(&self) -> Result<Arc<Rows<K, V>>, BoxError> {
+        Ok(self.rows.lock().clone().ok_or("the table was never loaded")?)
+    }
+}
+
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> SideInput for Reloaded<K, V> {
+    fn period(&self) -> Duration {
+        self.loader.every
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.rows.lock().is_some()
+    }
+
+    fn load(&self) -> Flow {
+        let rows = self.loader.load.lock()()?;
+        *self.rows.lock() = Some(Arc::new(rows));
         Ok(())
     }
+
+    fn encode(&self) -> Result<Changes, BoxError> {
+        Ok((self.loader.encode)(&*self.rows()?)?)
+    }
+
+    fn install(&self, content: &Changes) -> Flow {
+        let rows = (self.loader.decode)(content)?;
+        *self.rows.lock() = Some(Arc::new(rows));
+        Ok(())
+    }
+}
+
+enum Lookup<K, W> {
+    Fixed(Arc<Rows<K, W>>),
+    Reloaded(Arc<Reloaded<K, W>>),
 }
 
 impl<K: Data + Hash + Eq, V: Data, W: Data> Operator<(K, V)> for Lookup<K, W> {
@@ -92,26 +145,19 @@ impl<K: Data + Hash + Eq, V: Data, W: Data> Operator<(K, V)> for Lookup<K, W> {
 
     fn push(
         &mut self,
-        _: &Context,
         origin: &Origin,
         chunk: &mut Vec<(K, V)>,
         out: &mut Port<Self::Out>,
     ) -> Flow {
-        out.give_few(
-            origin,
-            chunk.drain(..).map(|(key, value)| {
-                let found = self.rows.get(&key).cloned();
-                (key, (value, found))
-            }),
-        )
-    }
-
-    fn close(&mut self, cx: &Context, _: &mut Port<Self::Out>) -> Flow {
-        self.refresh(cx, cx.time())
-    }
-
-    fn restore(&mut self, cx: &Context, from: Restore<'_>) -> Flow {
-        self.refresh(cx, from.next - cx.plan.specs[self.node].slide)
+        let rows = match self {
+            Self::Fixed(rows) => rows.clone(),
+            Self::Reloaded(table) => table.rows()?,
+        };
+        let joined = chunk.drain(..).map(|(key, value)| {
+            let found = rows.get(&key).cloned();
+            (key, (value, found))
+        });
+        out.give_few(origin, joined)
     }
 }
 
@@ -130,12 +176,25 @@ impl<K: Data + Hash + Eq + Sync, V: Data> DStream<(K, V)> {
         &self,
         table: &LookupTable<K, W>,
     ) -> DStream<(K, (V, Option<W>))> {
-        let table = table.clone();
-        self.unary(Spec::new("lookup"), move |assembly| Lookup {
-            node: assembly.node,
-            table: table.clone(),
-            rows: Arc::default(),
+        let code = match &table.0 {
+            Supply::Fixed(rows) => {
+                let rows = rows.clone();
+                NodeCode::new(move |assembly| {
+                    assembly.add_operator::<(K, V), _>(Lookup::Fixed(rows.clone()));
+                })
+            }
+            Supply::Reloading(loader) => {
+                let unloaded = || Reloaded { loader: loader.clone(), rows: Mutex::default() };
+                let table = self.graph.shared_for(loader, unloaded);
+                let side_input = table.clone();
+                let code = NodeCode::new(move |assembly| {
+                    assembly.add_operator::<(K, V), _>(Lookup::Reloaded(table.clone()));
+                });
+                code.reading(side_input)
+            }
+        };
+        self.stage("lookup", |pairs| {
+            pairs.add_node(&[], NodeSpec::passing(), code).partitioned(pairs.is_partitioned())
         })
-        .partitioned(self.partitioned)
     }
 }

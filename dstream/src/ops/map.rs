@@ -2,9 +2,13 @@
 
 use std::fmt::Debug;
 
-use crate::plan::{Parts, Spec, Tap};
-use crate::runtime::{Assembly, Flow, Port, Rejects};
-use crate::{BoxError, DStream, Data, Origin};
+use crate::batch::Origin;
+use crate::data::Data;
+use crate::error::{BoxError, Flow};
+use crate::graph::{NodeSpec, Tap};
+use crate::leader::NodeCode;
+use crate::stream::DStream;
+use crate::worker::{Assembly, Port};
 
 impl<T: Data> DStream<T> {
     /// Applies `f` to each record.
@@ -43,18 +47,21 @@ impl<T: Data> DStream<T> {
         let retain = move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<T>| {
             // Which records stay is hard to predict, so they are first listed without a branch.
             places.resize(chunk.len(), 0);
-            let (places, mut kept) = (&mut places[..], 0);
+            let places = &mut places[..];
+            let mut kept = 0;
             for (at, record) in chunk.iter().enumerate() {
                 places[kept] = at;
                 kept += usize::from(keep(record));
             }
             if kept < chunk.len() {
-                places[..kept].iter().enumerate().for_each(|(to, &from)| chunk.swap(to, from));
+                for (to, &from) in places[..kept].iter().enumerate() {
+                    chunk.swap(to, from);
+                }
                 chunk.truncate(kept);
             }
             out.forward(origin, chunk)
         };
-        self.each_chunk("filter", retain).partitioned(self.partitioned)
+        self.each_chunk("filter", retain).partitioned(self.is_partitioned())
     }
 
     /// Applies `f` to each record, and keeps the results that are `Some`.
@@ -71,11 +78,11 @@ impl<T: Data> DStream<T> {
     /// Calls `f` on each record that passes. It is no output, so the stream must still reach one.
     #[track_caller]
     pub fn inspect(&self, mut f: impl FnMut(&T) + Clone + Send + 'static) -> Self {
-        self.filter(move |record| {
-            f(record);
-            true
-        })
-        .composed("inspect", self)
+        let show = move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<T>| {
+            chunk.iter().for_each(&mut f);
+            out.forward(origin, chunk)
+        };
+        self.each_chunk("inspect", show).partitioned(self.is_partitioned())
     }
 
     /// Applies `f` to each record. An error makes the record a bad one, which stops the job unless
@@ -97,20 +104,23 @@ impl<T: Data> DStream<T> {
     where
         T: Debug,
     {
-        self.each_chunk_with(Spec { rejects: true, ..Spec::new("try_map") }, move |assembly| {
-            let (mut f, mut rejects) = (f.clone(), Rejects::new(assembly));
-            move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<U>| {
-                let first = rejects.number(origin, chunk.len());
-                for (number, record) in (first..).zip(&*chunk) {
-                    match f(record) {
-                        Ok(mapped) => out.give(origin, mapped)?,
-                        Err(cause) => {
-                            rejects.reject_record(origin, number, record, cause.to_string())?
+        self.stage("try_map", |records| {
+            records.stateless(NodeSpec::passing().with_bad_records(), move |assembly| {
+                let mut f = f.clone();
+                let mut rejects = assembly.rejects();
+                move |origin: &Origin, chunk: &mut Vec<T>, out: &mut Port<U>| {
+                    let first = rejects.number(origin, chunk.len());
+                    for (number, record) in (first..).zip(&*chunk) {
+                        match f(record) {
+                            Ok(mapped) => out.give(origin, mapped)?,
+                            Err(cause) => {
+                                rejects.reject_record(origin, number, record, cause.to_string())?
+                            }
                         }
                     }
+                    out.flush(origin)
                 }
-                out.flush(origin)
-            }
+            })
         })
     }
 
@@ -120,7 +130,7 @@ impl<T: Data> DStream<T> {
         &self,
         mut key: impl FnMut(&T) -> K + Clone + Send + 'static,
     ) -> DStream<(K, T)> {
-        self.map(move |record| (key(&record), record)).composed("key_by", self)
+        self.stage("key_by", |records| records.map(move |record| (key(&record), record)))
     }
 
     #[track_caller]
@@ -129,26 +139,25 @@ impl<T: Data> DStream<T> {
         kind: &'static str,
         logic: impl FnMut(&Origin, &mut Vec<T>, &mut Port<U>) -> Flow + Clone + Send + 'static,
     ) -> DStream<U> {
-        self.each_chunk_with(Spec::new(kind), move |_| logic.clone())
+        self.stage(kind, |records| records.stateless(NodeSpec::passing(), move |_| logic.clone()))
     }
 
     /// Adds a node that holds nothing, and so takes no part in closing a batch.
-    pub(crate) fn each_chunk_with<U, L>(
+    fn stateless<U, L>(
         &self,
-        spec: Spec,
+        spec: NodeSpec,
         make: impl Fn(&mut Assembly<'_>) -> L + Send + 'static,
     ) -> DStream<U>
     where
         U: Data,
         L: FnMut(&Origin, &mut Vec<T>, &mut Port<U>) -> Flow + 'static,
     {
-        self.child(
-            spec,
-            Parts::new(move |assembly| {
-                let (mut logic, mut out) = (make(assembly), assembly.port(Tap::Main));
-                assembly.consume(0, move |origin, chunk| logic(origin, chunk, &mut out));
-            }),
-        )
+        let code = NodeCode::new(move |assembly| {
+            let mut logic = make(assembly);
+            let mut out = assembly.port(Tap::Main);
+            assembly.consume(0, move |origin, chunk| logic(origin, chunk, &mut out));
+        });
+        self.add_node(&[], spec, code)
     }
 }
 
@@ -159,9 +168,9 @@ impl<K: Data, V: Data> DStream<(K, V)> {
         &self,
         mut f: impl FnMut(V) -> U + Clone + Send + 'static,
     ) -> DStream<(K, U)> {
-        self.map(move |(key, value)| (key, f(value)))
-            .composed("map_values", self)
-            .partitioned(self.partitioned)
+        let mapped =
+            self.stage("map_values", |pairs| pairs.map(move |(key, value)| (key, f(value))));
+        mapped.partitioned(self.is_partitioned())
     }
 
     /// Replaces each value with any number of others, under the same key.
@@ -173,10 +182,9 @@ impl<K: Data, V: Data> DStream<(K, V)> {
     where
         I: IntoIterator<Item: Data>,
     {
-        self.flat_map(move |(key, value): (K, V)| {
-            f(value).into_iter().map(move |value| (key.clone(), value))
-        })
-        .composed("flat_map_values", self)
-        .partitioned(self.partitioned)
+        let expand =
+            move |(key, value): (K, V)| f(value).into_iter().map(move |value| (key.clone(), value));
+        self.stage("flat_map_values", |pairs| pairs.flat_map(expand))
+            .partitioned(self.is_partitioned())
     }
 }

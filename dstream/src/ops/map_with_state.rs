@@ -1,13 +1,18 @@
-use std::sync::Arc;
+//! State that a function changes for each record.
+
+use std::rc::Rc;
 use std::time::Duration;
 
 use microbeat_clock::Time;
-use parking_lot::Mutex;
 
-use super::Keyed;
-use crate::plan::{Spec, Tap};
-use crate::runtime::{Context, Flow, Operator, Port, Restore};
-use crate::{Changes, DStream, Data, Key, Origin, Storable};
+use super::state_options::{SharedOptions, StateOptions};
+use crate::batch::Origin;
+use crate::data::{Data, Key, Storable};
+use crate::error::Flow;
+use crate::graph::{NodeSpec, Tap};
+use crate::state::{Keyed, Timer, Value, key_state};
+use crate::stream::DStream;
+use crate::worker::{Assembly, Closing, Operator, Port, Position};
 
 /// One key's state, inside the function of [`DStream::map_with_state`].
 #[derive(Debug)]
@@ -57,32 +62,38 @@ impl<S> State<'_, S> {
     }
 }
 
-/// What the user may still set after the operator was added.
-pub(super) struct Options<K, S> {
-    pub(super) initial: Vec<(K, S)>,
-    timeout: Option<Duration>,
-}
-
-pub(super) type SharedOptions<K, S> = Arc<Mutex<Options<K, S>>>;
-
-impl<K: Key, S: Clone> Options<K, S> {
-    pub(super) fn shared() -> SharedOptions<K, S> {
-        Arc::new(Mutex::new(Self { initial: Vec::new(), timeout: None }))
-    }
-
-    /// This worker's share of the initial state, unless there is stored state.
-    pub(super) fn initial(&self, cx: &Context, from: &Restore<'_>) -> Vec<(K, S)> {
-        let initial = if from.stored.is_none() { &self.initial[..] } else { &[] };
-        initial.iter().filter(|(key, _)| cx.owns(key)).cloned().collect()
+key_state! {
+    struct PerKey<S> {
+        state: Value<S>,
+        /// The time of the key's last batch. It is kept only under a timeout.
+        last_seen: Timer,
     }
 }
 
 struct MapWithState<K, S, F> {
     f: F,
-    options: SharedOptions<K, S>,
     timeout: Option<Duration>,
-    state: Keyed<K, S>,
+    keys: Keyed<K, PerKey<S>>,
     snapshots: Port<(K, S)>,
+    position: Rc<Position>,
+}
+
+impl<K: Key, S: Storable, F> MapWithState<K, S, F> {
+    fn new(assembly: &mut Assembly<'_>, f: F, options: &StateOptions<K, S>) -> Self {
+        let mut keys = assembly.state.keyed::<K, PerKey<S>>();
+        keys.insert_all(options.initial_share(assembly), |state, key| key.state.set(Some(state)));
+        if options.timeout.is_some() {
+            // Initial state, and state from before the program had a timeout, is idle from now.
+            keys.update_all(|_, key| key.last_seen.set_by(assembly.first_batch));
+        }
+        Self {
+            f,
+            timeout: options.timeout,
+            keys,
+            snapshots: assembly.port(Tap::Side),
+            position: assembly.services.position.clone(),
+        }
+    }
 }
 
 impl<K: Key, V, S: Storable, U: Data, F> Operator<(K, V)> for MapWithState<K, S, F>
@@ -91,63 +102,47 @@ where
 {
     type Out = U;
 
-    fn push(
-        &mut self,
-        cx: &Context,
-        origin: &Origin,
-        chunk: &mut Vec<(K, V)>,
-        out: &mut Port<U>,
-    ) -> Flow {
-        let time = cx.time();
-        for (key, value) in chunk.drain(..) {
-            let mapped = self.state.update(key, |key, cell| {
-                cell.stamp = time;
-                (self.f)(
-                    key,
-                    Some(value),
-                    &mut State { value: &mut cell.value, time, timing_out: false },
-                )
-            });
-            if let Some(record) = mapped {
-                out.give(origin, record)?;
+    fn push(&mut self, origin: &Origin, chunk: &mut Vec<(K, V)>, out: &mut Port<U>) -> Flow {
+        let time = self.position.batch_time();
+        let can_time_out = self.timeout.is_some();
+        self.keys.update_each(chunk, |key, value, PerKey { state, last_seen }| {
+            let mut state = State { value: state.get_mut(), time, timing_out: false };
+            let emitted = (self.f)(key, Some(value), &mut state);
+            last_seen.set((can_time_out && state.exists()).then_some(time));
+            match emitted {
+                Some(record) => out.give(origin, record),
+                None => Ok(()),
             }
-        }
+        })?;
         out.flush(origin)
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<U>) -> Flow {
-        let (time, last) = (cx.time(), Origin::new(u64::MAX));
+    fn close(&mut self, closing: &Closing<'_>, out: &mut Port<U>) -> Flow {
+        let time = closing.time();
         if let Some(timeout) = self.timeout {
-            self.state.expire(time - timeout, |key, cell| {
-                let emitted = (self.f)(
-                    key,
-                    None,
-                    &mut State { value: &mut cell.value.take(), time, timing_out: true },
-                );
-                emitted.map_or(Ok(()), |record| out.give(&last, record))
-            })?;
-            out.flush(&last)?;
+            let origin = out.closing_origin();
+            self.keys.fire(
+                time - timeout,
+                out.key_order(),
+                |key, PerKey { state, last_seen }| {
+                    last_seen.set(None);
+                    let mut state =
+                        State { value: &mut state.get_mut().take(), time, timing_out: true };
+                    match (self.f)(key, None, &mut state) {
+                        Some(record) => out.give(&origin, record),
+                        None => Ok(()),
+                    }
+                },
+            )?;
+            out.flush(&origin)?;
         }
         if self.snapshots.is_connected() {
-            let all = self.state.iter().map(|(key, state)| (key.clone(), state.clone()));
-            self.snapshots.give_all(&Origin::new(cx.index() as u64), all)?;
+            self.keys.scan(
+                |key, PerKey { state, .. }| Some((key.clone(), state.get()?.clone())),
+                |pairs| self.snapshots.give_by_key(pairs, |(key, _)| key),
+            )?;
         }
         Ok(())
-    }
-
-    fn restore(&mut self, cx: &Context, from: Restore<'_>) -> Flow {
-        for (key, state) in self.options.lock().initial(cx, &from) {
-            self.state.update(key, |_, cell| (cell.value, cell.stamp) = (Some(state), from.next));
-        }
-        self.state.restore(cx, from)
-    }
-
-    fn save(&mut self, _: &Context, changes: &mut Changes) -> Flow {
-        self.state.save(changes)
-    }
-
-    fn state_size(&self) -> usize {
-        self.state.len()
     }
 }
 
@@ -163,14 +158,16 @@ impl<K, S, U> MapWithStateDStream<K, S, U> {
     /// the batch of its last record. That needs no input.
     #[track_caller]
     pub fn timeout(self, idle: Duration) -> Self {
-        self.stream.configure("timeout", || self.options.lock().timeout = Some(idle));
+        self.stream.check_not_started("timeout");
+        self.options.lock().timeout = Some(idle);
         self
     }
 
     /// The state before the first batch. It is not used once the checkpoint knows this operator.
     #[track_caller]
     pub fn initial_state(self, state: impl IntoIterator<Item = (K, S)>) -> Self {
-        self.stream.configure("initial_state", || self.options.lock().initial.extend(state));
+        self.stream.check_not_started("initial_state");
+        self.options.lock().initial.extend(state);
         self
     }
 
@@ -222,19 +219,14 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         &self,
         f: impl FnMut(&K, Option<V>, &mut State<'_, S>) -> Option<U> + Clone + Send + 'static,
     ) -> MapWithStateDStream<K, S, U> {
-        let (kind, options) = ("map_with_state", Options::shared());
-        let shared = options.clone();
-        let stream = self.by_key().unary(Spec::new(kind).stored(kind), move |assembly| {
-            let timeout = shared.lock().timeout;
-            let state = Keyed::new(assembly.cx, timeout.map(|_| Duration::from_millis(1)));
-            MapWithState {
-                f: f.clone(),
-                options: shared.clone(),
-                timeout,
-                state,
-                snapshots: assembly.port(Tap::Side),
-            }
+        let options = StateOptions::shared();
+        let final_options = options.clone();
+        let stream = self.stage("map_with_state", |pairs| {
+            let spec = NodeSpec::keyed().with_state("map_with_state");
+            pairs.by_key().operator(spec, move |assembly| {
+                MapWithState::new(assembly, f.clone(), &final_options.lock())
+            })
         });
-        MapWithStateDStream { stream: stream.composed(kind, self), options }
+        MapWithStateDStream { stream, options }
     }
 }

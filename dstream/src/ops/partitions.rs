@@ -1,41 +1,48 @@
 //! Operators that see a worker's whole share of a batch, or the whole batch, after the seal.
 
+use std::rc::Rc;
+
 use microbeat_clock::Time;
 
-use super::Side;
-use crate::plan::{NodeId, Spec};
-use crate::runtime::{Context, Flow, Operator, Port};
-use crate::{BoxError, DStream, Data, Gathered, Origin, Storable};
+use super::side::Side;
+use crate::batch::Origin;
+use crate::data::{Data, Storable};
+use crate::error::{BoxError, Flow};
+use crate::graph::{NodeSpec, Order};
+use crate::stream::DStream;
+use crate::worker::{Assembly, Budget, Closing, Gathered, Operator, Port};
 
-/// Holds a worker's share until the seal, and then emits what `logic` makes of it.
+/// Holds a worker's share until the seal, and then emits what `logic` makes of it, if anything.
 struct AfterSeal<T, F> {
-    node: NodeId,
     share: Gathered<T>,
+    budget: Rc<Budget>,
     logic: F,
+}
+
+impl<T, F> AfterSeal<T, F> {
+    fn new(assembly: &Assembly<'_>, logic: F) -> Self {
+        Self { share: Gathered::default(), budget: assembly.services.budget.clone(), logic }
+    }
 }
 
 impl<T: Data, I, F> Operator<T> for AfterSeal<T, F>
 where
     I: IntoIterator<Item: Data>,
-    F: FnMut(&Context, NodeId, Gathered<T>) -> Result<Option<I>, BoxError> + 'static,
+    F: FnMut(Time, Gathered<T>) -> Result<Option<I>, BoxError> + 'static,
 {
     type Out = I::Item;
 
-    fn push(
-        &mut self,
-        cx: &Context,
-        origin: &Origin,
-        chunk: &mut Vec<T>,
-        _: &mut Port<I::Item>,
-    ) -> Flow {
-        cx.hold(chunk);
+    fn push(&mut self, origin: &Origin, chunk: &mut Vec<T>, _: &mut Port<I::Item>) -> Flow {
+        self.budget.hold(chunk);
         self.share.append(origin, chunk);
         Ok(())
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<I::Item>) -> Flow {
-        let results = (self.logic)(cx, self.node, self.share.take())?;
-        results.map_or(Ok(()), |results| out.give_all(&Origin::new(cx.index() as u64), results))
+    fn close(&mut self, closing: &Closing<'_>, out: &mut Port<I::Item>) -> Flow {
+        match (self.logic)(closing.time(), self.share.take())? {
+            Some(results) => out.give_all(&out.closing_origin(), results),
+            None => Ok(()),
+        }
     }
 }
 
@@ -45,18 +52,25 @@ impl<T: Data> DStream<T> {
     #[track_caller]
     pub fn map_partitions<I>(
         &self,
-        mut f: impl FnMut(Vec<T>) -> I + Clone + Send + 'static,
+        f: impl FnMut(Vec<T>) -> I + Clone + Send + 'static,
     ) -> DStream<I::Item>
     where
         I: IntoIterator<Item: Data>,
     {
-        self.after_seal("map_partitions", move |_, _, share| Ok(Some(f(share.into_records()))))
+        self.stage("map_partitions", |records| {
+            records.operator(NodeSpec::gathering(Order::Any), move |assembly| {
+                let mut f = f.clone();
+                AfterSeal::new(assembly, move |_, share: Gathered<T>| {
+                    Ok(Some(f(share.into_records())))
+                })
+            })
+        })
     }
 
     /// One record for each worker: its share of the batch.
     #[track_caller]
     pub fn glom(&self) -> DStream<Vec<T>> {
-        self.map_partitions(|share| [share]).composed("glom", self)
+        self.stage("glom", |records| records.map_partitions(|share| [share]))
     }
 
     /// Calls `f` with the batch time and the whole batch, in input order, even if it is empty.
@@ -75,16 +89,23 @@ impl<T: Data> DStream<T> {
     #[track_caller]
     pub fn transform<I>(
         &self,
-        mut f: impl FnMut(Time, Vec<T>) -> I + Clone + Send + 'static,
+        f: impl FnMut(Time, Vec<T>) -> I + Clone + Send + 'static,
     ) -> DStream<I::Item>
     where
         T: Storable,
         I: IntoIterator<Item: Data>,
     {
-        self.after_seal("transform", move |cx, node, share| {
-            cx.send(node, 0, share)?;
-            let shares = cx.receive(node)?;
-            Ok((cx.index() == 0).then(|| f(cx.time(), Gathered::merge(shares))))
+        self.stage("transform", |records| {
+            records.operator(NodeSpec::gathering(Order::Total), move |assembly| {
+                let mut f = f.clone();
+                let mut to_first_worker = assembly.channel();
+                let is_first_worker = assembly.services.router().worker == 0;
+                AfterSeal::new(assembly, move |time, share: Gathered<T>| {
+                    to_first_worker.send(0, share)?;
+                    let shares = to_first_worker.receive()?;
+                    Ok(is_first_worker.then(|| f(time, Gathered::merge(shares))))
+                })
+            })
         })
     }
 
@@ -100,30 +121,17 @@ impl<T: Data> DStream<T> {
         U: Storable,
         I: IntoIterator<Item: Data>,
     {
-        let apart = move |time, both: Vec<Side<T, U>>| {
+        let with_sides_apart = move |time, both: Vec<Side<T, U>>| {
             let mut sides = Default::default();
-            both.into_iter().for_each(|record| record.add_to(&mut sides));
-            f(time, sides.0, sides.1)
+            for record in both {
+                record.add_to(&mut sides);
+            }
+            let (lefts, rights) = sides;
+            f(time, lefts, rights)
         };
-        self.map(Side::Left)
-            .union(&other.map(Side::Right))
-            .transform(apart)
-            .composed("transform_with", self)
-    }
-
-    #[track_caller]
-    fn after_seal<I: IntoIterator<Item: Data>>(
-        &self,
-        kind: &'static str,
-        logic: impl FnMut(&Context, NodeId, Gathered<T>) -> Result<Option<I>, BoxError>
-        + Clone
-        + Send
-        + 'static,
-    ) -> DStream<I::Item> {
-        self.unary(Spec::new(kind), move |assembly| AfterSeal {
-            node: assembly.node,
-            share: Gathered::default(),
-            logic: logic.clone(),
+        self.stage("transform_with", |left| {
+            let right = left.bring_in(other).map(Side::Right);
+            left.map(Side::Left).union(&right).transform(with_sides_apart)
         })
     }
 }

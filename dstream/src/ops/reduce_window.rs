@@ -1,175 +1,81 @@
-//! The window that keeps partial results.
-//!
-//! It is a queue of panes, each holding one value for each of its keys. With an inverse, a pane
-//! that leaves is subtracted from its keys' totals. Without one, the queue is two stacks: each key
-//! has a total for the newer panes and one for the older, and an older pane holds, in place of its
-//! own values, what that total becomes when it leaves. When the older stack runs out the newer is
-//! turned over, so each value is reduced twice in all, whatever the window's length.
+//! The window that keeps partial results: a queue of panes, each with one value for each of its keys.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use hashbrown::HashTable;
 use microbeat_clock::Time;
 
-use super::panes::Panes;
-use crate::plan::NodeId;
-use crate::runtime::{Context, Flow, Operator, Port, Restore, Router};
-use crate::{Changes, DStream, Data, Key, Origin, Storable};
+use super::window::horizon;
+use super::window_totals::WindowTotals;
+use crate::batch::Origin;
+use crate::data::{Data, Key, Storable};
+use crate::error::Flow;
+use crate::exchange::KeyOrder;
+use crate::graph::{NodeSpec, Order};
+use crate::state::{Keyed, Pane, Panes, Timer, Value, key_state};
+use crate::stream::DStream;
+use crate::worker::{Closing, Operator, Port};
 
-/// A key's index in `slots`.
-type SlotId = u32;
-
-struct Slot<K, V> {
-    /// `None` while the slot is free.
-    key: Option<K>,
-    /// How many panes have the key.
-    panes: u32,
-    /// Where the key is in the newest pane, if it is in that pane at all.
-    position: u32,
-    older: Option<V>,
-    newer: Option<V>,
-}
-
-struct Pane<V> {
-    end: Time,
-    slots: Vec<SlotId>,
-    values: Vec<Option<V>>,
+key_state! {
+    /// A key's part of a pane that spans several batches and has not ended.
+    struct OpenPane<V> {
+        open_value: Value<V>,
+        open_until: Timer,
+    }
 }
 
 struct ReduceWindow<K, V, F, G> {
-    node: NodeId,
-    panes: Panes,
+    length: Duration,
+    slide: Duration,
     /// The longest span that every window is a whole number of.
     pane_length: Duration,
     reduce: F,
-    inverse: Option<G>,
+    /// The batch's pairs, one for each key.
     arrived: Vec<(K, V)>,
-    index: HashTable<SlotId>,
-    slots: Vec<Slot<K, V>>,
-    free: Vec<SlotId>,
-    /// Oldest first. The first `older` of them are the older stack.
-    queue: VecDeque<Pane<V>>,
-    older: usize,
+    open_pane: Keyed<K, OpenPane<V>>,
+    /// Those that have ended, by that time.
+    panes: Panes<(K, V)>,
+    totals: WindowTotals<K, V, F, G>,
 }
 
-#[inline]
-fn reduce_into<V>(total: &mut Option<V>, value: V, reduce: &mut impl FnMut(V, V) -> V) {
-    *total = Some(match total.take() {
-        Some(so_far) => reduce(so_far, value),
-        None => value,
-    });
-}
-
-impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow<K, V, F, G> {
-    fn slot_of(&mut self, router: &Router, key: K) -> SlotId {
-        let (hash, slots) = (router.hash(&key), &mut self.slots);
-        if let Some(&id) =
-            self.index.find(hash, |&id| slots[id as usize].key.as_ref() == Some(&key))
-        {
-            return id;
-        }
-        let id = self.free.pop().unwrap_or_else(|| {
-            slots.push(Slot { key: None, panes: 0, position: 0, older: None, newer: None });
-            SlotId::try_from(slots.len() - 1).expect("a worker's window has fewer than 2^32 keys")
-        });
-        slots[id as usize].key = Some(key);
-        self.index.insert_unique(hash, id, |&id| {
-            slots[id as usize].key.as_ref().map_or(0, |key| router.hash(key))
-        });
-        id
-    }
-
-    fn add(&mut self, cx: &Context, time: Time, pairs: impl ExactSizeIterator<Item = (K, V)>) {
-        let end = time.ceil(self.pane_length, cx.zero.get());
-        let mut pane = self.queue.pop_back_if(|newest| newest.end == end).unwrap_or_else(|| Pane {
-            end,
-            slots: Vec::with_capacity(pairs.len()),
-            values: Vec::with_capacity(pairs.len()),
-        });
-        for (key, value) in pairs {
-            let id = self.slot_of(&cx.router, key);
-            let slot = &mut self.slots[id as usize];
-            reduce_into(&mut slot.newer, value.clone(), &mut self.reduce);
-            if pane.slots.get(slot.position as usize) == Some(&id) {
-                reduce_into(&mut pane.values[slot.position as usize], value, &mut self.reduce);
-            } else {
-                (slot.position, slot.panes) = (pane.slots.len() as u32, slot.panes + 1);
-                pane.slots.push(id);
-                pane.values.push(Some(value));
+impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G> ReduceWindow<K, V, F, G> {
+    fn add_batch(&mut self, closing: &Closing<'_>) -> Flow {
+        let end = closing.time().ceil(self.pane_length, closing.zero);
+        // A pane whose end was jumped must end before the next begins.
+        self.end_open_pane(closing.time())?;
+        if end == closing.time() && self.open_pane.first_timer().is_none() {
+            if !self.arrived.is_empty() {
+                let room = Vec::with_capacity(self.arrived.len() + self.arrived.len() / 16);
+                let mut items = std::mem::replace(&mut self.arrived, room);
+                items.shrink_to(items.len() + items.len() / 8);
+                self.panes.push(Pane { time: end, items });
             }
+            return Ok(());
         }
-        self.queue.push_back(pane);
+        self.open_pane.update_each(&mut self.arrived, |_, value, pane| {
+            let so_far = pane.open_value.get_mut();
+            *so_far = Some(match so_far.take() {
+                Some(so_far) => (self.reduce)(so_far, value),
+                None => value,
+            });
+            pane.open_until.set(Some(end));
+            Ok(())
+        })?;
+        self.end_open_pane(closing.time() + Duration::from_micros(1))
     }
 
-    /// Moves every pane that is complete at `now` to the older stack.
-    fn turn_over(&mut self, now: Time) {
-        self.older = self.queue.iter().take_while(|pane| pane.end < now).count();
-        for pane in self.queue.range_mut(..self.older).rev() {
-            for (&id, value) in pane.slots.iter().zip(&mut pane.values) {
-                let (slot, own) = (&mut self.slots[id as usize], value.take());
-                (slot.newer, *value) = (None, slot.older.clone());
-                slot.older = own.into_iter().chain(slot.older.take()).reduce(&mut self.reduce);
-            }
+    /// Moves the open pane to the queue if it ends before `limit`.
+    fn end_open_pane(&mut self, limit: Time) -> Flow {
+        let mut ended = Pane { time: Time::MIN, items: Vec::new() };
+        self.open_pane.fire(limit, KeyOrder::Any, |key, pane| {
+            ended.time = pane.open_until.get().unwrap_or(ended.time);
+            ended.items.extend(pane.open_value.get_mut().take().map(|value| (key.clone(), value)));
+            pane.open_until.set(None);
+            Ok(())
+        })?;
+        if !ended.items.is_empty() {
+            self.panes.push(ended);
         }
-        for pane in self.queue.range(self.older..) {
-            pane.slots
-                .iter()
-                .zip(&pane.values)
-                .for_each(|(&id, value)| self.slots[id as usize].newer = value.clone());
-        }
-    }
-
-    fn expire(&mut self, cx: &Context, horizon: Time) {
-        while self.queue.front().is_some_and(|pane| pane.end <= horizon) {
-            if self.inverse.is_none() && self.older == 0 {
-                self.turn_over(cx.time());
-            }
-            self.older = self.older.saturating_sub(1);
-            let pane = self.queue.pop_front().expect("there is a front");
-            for (id, value) in pane.slots.into_iter().zip(pane.values) {
-                let slot = &mut self.slots[id as usize];
-                slot.panes -= 1;
-                match &mut self.inverse {
-                    _ if slot.panes == 0 => self.release(&cx.router, id),
-                    Some(inverse) => {
-                        slot.newer = slot
-                            .newer
-                            .take()
-                            .zip(value)
-                            .map(|(total, leaving)| inverse(total, leaving))
-                    }
-                    None => slot.older = value,
-                }
-            }
-        }
-    }
-
-    fn release(&mut self, router: &Router, id: SlotId) {
-        let slot = &mut self.slots[id as usize];
-        (slot.older, slot.newer) = (None, None);
-        let key = slot.key.take().expect("a slot in a pane has a key");
-        self.index
-            .find_entry(router.hash(&key), |&other| other == id)
-            .expect("every key is in the index")
-            .remove();
-        self.free.push(id);
-    }
-
-    /// Renumbers the slots after a burst of keys has left, so that a slide costs what the window holds.
-    fn compact(&mut self) {
-        if self.free.len() <= 1024 + 3 * self.index.len() {
-            return;
-        }
-        let count = |next: &mut SlotId, slot: &Slot<K, V>| {
-            Some(std::mem::replace(next, *next + SlotId::from(slot.key.is_some())))
-        };
-        let renumbered: Vec<SlotId> = self.slots.iter().scan(0, count).collect();
-        let in_panes = self.queue.iter_mut().flat_map(|pane| &mut pane.slots);
-        self.index.iter_mut().chain(in_panes).for_each(|id| *id = renumbered[*id as usize]);
-        self.slots.retain(|slot| slot.key.is_some());
-        self.slots.shrink_to_fit();
-        self.free = Vec::new();
+        Ok(())
     }
 }
 
@@ -180,56 +86,23 @@ where
 {
     type Out = (K, V);
 
-    fn push(
-        &mut self,
-        _: &Context,
-        _: &Origin,
-        chunk: &mut Vec<(K, V)>,
-        _: &mut Port<(K, V)>,
-    ) -> Flow {
+    fn push(&mut self, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, V)>) -> Flow {
         self.arrived.append(chunk);
         Ok(())
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<(K, V)>) -> Flow {
-        let (mut arrived, horizon) = (std::mem::take(&mut self.arrived), self.panes.horizon(cx));
-        if !arrived.is_empty() && cx.time() > horizon {
-            self.panes.store(cx, &arrived)?;
-            self.add(cx, cx.time(), arrived.drain(..));
-            self.arrived = arrived;
+    fn close(&mut self, closing: &Closing<'_>, out: &mut Port<(K, V)>) -> Flow {
+        let horizon = horizon(closing, self.length, self.slide);
+        if closing.time() <= horizon {
+            self.arrived.clear();
         }
-        // After adding, so that a key that stays is not freed and made anew.
-        self.expire(cx, horizon);
-        self.compact();
-        if !cx.is_due(self.node) {
-            return Ok(());
+        self.add_batch(closing)?;
+        // New panes are counted first, so that a key that stays is not freed and made anew.
+        self.totals.catch_up(&self.panes.all());
+        while let Some(oldest) = self.panes.pop_through(horizon) {
+            self.totals.remove_oldest(oldest, &self.panes.all());
         }
-        let totals = self.slots.iter().filter_map(|slot| {
-            let total = slot
-                .older
-                .clone()
-                .into_iter()
-                .chain(slot.newer.clone())
-                .reduce(&mut self.reduce)?;
-            Some((slot.key.clone()?, total))
-        });
-        out.give_all(&Origin::new(cx.index() as u64), totals)
-    }
-
-    fn restore(&mut self, cx: &Context, from: Restore<'_>) -> Flow {
-        for ((time, _), mut pairs) in self.panes.load::<Vec<(K, V)>>(cx, from, |_| true)? {
-            pairs.retain(|(key, _)| cx.owns(key));
-            self.add(cx, time, pairs.into_iter());
-        }
-        Ok(())
-    }
-
-    fn save(&mut self, cx: &Context, changes: &mut Changes) -> Flow {
-        self.panes.save(cx, changes)
-    }
-
-    fn state_size(&self) -> usize {
-        self.index.len()
+        if closing.is_due { out.give_by_key(self.totals.totals(), |(key, _)| key) } else { Ok(()) }
     }
 }
 
@@ -263,9 +136,7 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         length: Duration,
         slide: Duration,
     ) -> Self {
-        self.reduce_by_key(f.clone())
-            .slide(f, None::<fn(V, V) -> V>, length, slide)
-            .composed("reduce_by_key_and_window", self)
+        self.reduce_window(f, None::<fn(V, V) -> V>, length, slide)
     }
 
     /// The same answer as [`reduce_by_key_and_window`](Self::reduce_by_key_and_window), with every
@@ -278,33 +149,37 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         length: Duration,
         slide: Duration,
     ) -> Self {
-        self.reduce_by_key(f.clone())
-            .slide(f, Some(inverse), length, slide)
-            .composed("reduce_by_key_and_window", self)
+        self.reduce_window(f, Some(inverse), length, slide)
     }
 
     #[track_caller]
-    fn slide(
+    fn reduce_window(
         &self,
         reduce: impl FnMut(V, V) -> V + Clone + Send + 'static,
         inverse: Option<impl FnMut(V, V) -> V + Clone + Send + 'static>,
         length: Duration,
         slide: Duration,
     ) -> Self {
-        self.unary(Panes::spec("reducing window", length, slide), move |assembly| ReduceWindow {
-            node: assembly.node,
-            panes: Panes::new(length, slide),
-            pane_length: common_divisor(length, slide),
-            reduce: reduce.clone(),
-            inverse: inverse.clone(),
-            arrived: Vec::new(),
-            index: HashTable::new(),
-            slots: Vec::new(),
-            free: Vec::new(),
-            queue: VecDeque::new(),
-            older: 0,
+        self.stage("reduce_by_key_and_window", |pairs| {
+            let spec =
+                NodeSpec::gathering(Order::Any).with_window("reducing window", length, slide);
+            let totals =
+                pairs.reduce_by_key(reduce.clone()).operator(spec, move |assembly| ReduceWindow {
+                    length,
+                    slide,
+                    pane_length: common_divisor(length, slide),
+                    reduce: reduce.clone(),
+                    arrived: Vec::new(),
+                    open_pane: assembly.state.keyed(),
+                    panes: assembly.state.keyed_panes(),
+                    totals: WindowTotals::new(
+                        reduce.clone(),
+                        inverse.clone(),
+                        assembly.services.hasher(),
+                    ),
+                });
+            totals.partitioned(true)
         })
-        .partitioned(true)
     }
 }
 
@@ -320,9 +195,7 @@ impl<T: Data> DStream<T> {
     where
         T: Storable,
     {
-        let totals =
-            self.reduce(f.clone()).key_by(|_| ()).reduce_by_key_and_window(f, length, slide);
-        totals.map(|((), total)| total).composed("reduce_by_window", self)
+        self.reduce_whole_window(f, None::<fn(T, T) -> T>, length, slide)
     }
 
     /// The same answer as [`reduce_by_window`](Self::reduce_by_window). `inverse(f(a, b), b)` must be `a`.
@@ -337,19 +210,15 @@ impl<T: Data> DStream<T> {
     where
         T: Storable,
     {
-        let totals = self
-            .reduce(f.clone())
-            .key_by(|_| ())
-            .reduce_by_key_and_window_with_inverse(f, inverse, length, slide);
-        totals.map(|((), total)| total).composed("reduce_by_window", self)
+        self.reduce_whole_window(f, Some(inverse), length, slide)
     }
 
     /// The number of records in the [`window`](Self::window), also when it is 0.
     #[track_caller]
     pub fn count_by_window(&self, length: Duration, slide: Duration) -> DStream<u64> {
-        self.count()
-            .reduce_by_window_with_inverse(|a, b| a + b, |a, b| a - b, length, slide)
-            .composed("count_by_window", self)
+        self.stage("count_by_window", |records| {
+            records.count().reduce_by_window_with_inverse(|a, b| a + b, |a, b| a - b, length, slide)
+        })
     }
 
     /// Each distinct record in the [`window`](Self::window), and how often it occurs.
@@ -358,8 +227,26 @@ impl<T: Data> DStream<T> {
     where
         T: Key,
     {
-        self.map(|record| (record, 1))
-            .reduce_by_key_and_window_with_inverse(|a, b| a + b, |a, b| a - b, length, slide)
-            .composed("count_by_value_and_window", self)
+        self.stage("count_by_value_and_window", |records| {
+            let ones = records.map(|record| (record, 1));
+            ones.reduce_by_key_and_window_with_inverse(|a, b| a + b, |a, b| a - b, length, slide)
+        })
+    }
+
+    #[track_caller]
+    fn reduce_whole_window(
+        &self,
+        reduce: impl FnMut(T, T) -> T + Clone + Send + 'static,
+        inverse: Option<impl FnMut(T, T) -> T + Clone + Send + 'static>,
+        length: Duration,
+        slide: Duration,
+    ) -> Self
+    where
+        T: Storable,
+    {
+        self.stage("reduce_by_window", |records| {
+            let batch_totals = records.reduce(reduce.clone()).key_by(|_| ());
+            batch_totals.reduce_window(reduce, inverse, length, slide).map(|((), total)| total)
+        })
     }
 }

@@ -1,120 +1,140 @@
 //! Moves records to other workers, keeping the order of the input.
 
-use crate::plan::{NodeId, Spec};
-use crate::runtime::{Context, Flow, Operator, Port, Runs};
-use crate::{DStream, Key, Origin, Storable};
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use crate::batch::Origin;
+use crate::data::{Key, Storable};
+use crate::error::Flow;
+use crate::exchange::{KeyOrder, Router};
+use crate::graph::NodeSpec;
+use crate::stream::DStream;
+use crate::worker::{Assembly, Budget, Channel, Closing, Operator, Port, Run, Runs};
 
 /// Records are sent ahead in parcels of this many, so that encoding them need not wait for the seal.
 const PARCEL: usize = 32 * 1024;
 
+/// The records on their way to each worker.
 struct Outboxes<T> {
-    /// By worker.
-    to: Vec<Runs<T>>,
+    router: Router,
+    by_worker: Vec<Runs<T>>,
     /// The buffers of the last batch, since fresh memory costs more than the shuffle itself.
     spare: Vec<Vec<T>>,
+    unsent: usize,
+    channel: Channel<Runs<T>>,
+    budget: Rc<Budget>,
 }
 
-/// Decides where records go.
-trait Route<T>: 'static {
-    fn sort(
-        &mut self,
-        cx: &Context,
-        origin: &Origin,
-        chunk: &mut Vec<T>,
-        outboxes: &mut Outboxes<T>,
-    );
-}
+impl<T: Storable> Outboxes<T> {
+    fn new(assembly: &Assembly<'_>) -> Self {
+        let router = assembly.services.router();
+        Self {
+            router,
+            by_worker: vec![Runs::default(); router.workers],
+            spare: Vec::new(),
+            unsent: 0,
+            channel: assembly.channel(),
+            budget: assembly.services.budget.clone(),
+        }
+    }
 
-struct ByKey;
+    /// Lets `route` move all of `chunk` into the outboxes, and sends them if they are full enough.
+    fn fill(&mut self, chunk: &mut Vec<T>, route: impl FnOnce(&mut Self, &mut Vec<T>)) -> Flow {
+        self.budget.hold(chunk);
+        self.unsent += chunk.len();
+        route(self, chunk);
+        if self.unsent >= PARCEL * self.router.workers { self.send() } else { Ok(()) }
+    }
 
-impl<K: Key, V> Route<(K, V)> for ByKey {
-    fn sort(
-        &mut self,
-        cx: &Context,
-        origin: &Origin,
-        chunk: &mut Vec<(K, V)>,
-        Outboxes { to: outboxes, spare }: &mut Outboxes<(K, V)>,
-    ) {
-        match &mut outboxes[..] {
-            [only] => only.run(origin, spare).append(chunk),
-            _ => {
-                let mut runs: smallvec::SmallVec<[_; 16]> =
-                    outboxes.iter_mut().map(|outbox| outbox.run(origin, spare)).collect();
-                let runs = runs.as_mut_slice();
-                chunk.drain(..).for_each(|pair| runs[cx.router.owner(&pair.0)].push(pair));
+    fn send(&mut self) -> Flow {
+        self.unsent = 0;
+        for (worker, outbox) in self.by_worker.iter_mut().enumerate() {
+            let runs = std::mem::take(outbox);
+            if !runs.is_empty() {
+                self.channel.send(worker, runs)?;
             }
         }
+        Ok(())
+    }
+
+    /// Sends the rest, and shows what all workers have sent to this one, in the order of the input.
+    fn exchange(&mut self, mut take: impl FnMut(&Origin, &mut Vec<T>) -> Flow) -> Flow {
+        self.send()?;
+        let runs = Runs::merge(self.channel.receive()?);
+        self.spare.clear();
+        for Run(origin, mut records) in runs {
+            let was_well_used = records.len() >= records.capacity() / 4;
+            take(&origin, &mut records)?;
+            if was_well_used {
+                self.spare.push(records);
+            }
+        }
+        Ok(())
+    }
+}
+
+struct ByKey<K, V>(Outboxes<(K, V)>);
+
+impl<K: Key, V: Storable> Operator<(K, V)> for ByKey<K, V> {
+    type Out = (K, V);
+
+    fn push(&mut self, origin: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, V)>) -> Flow {
+        self.0.fill(chunk, |Outboxes { router, by_worker, spare, .. }, chunk| {
+            let router = *router;
+            let mut buffers: SmallVec<[_; 16]> =
+                by_worker.iter_mut().map(|outbox| outbox.buffer(origin, spare)).collect();
+            match buffers.as_mut_slice() {
+                [only] => only.append(chunk),
+                buffers => {
+                    for pair in chunk.drain(..) {
+                        buffers[router.owner(&pair.0)].push(pair);
+                    }
+                }
+            }
+        })
+    }
+
+    fn close(&mut self, _: &Closing<'_>, out: &mut Port<(K, V)>) -> Flow {
+        if out.key_order() == KeyOrder::Any {
+            return self.0.exchange(|origin, pairs| out.forward(origin, pairs));
+        }
+        // How the keys of one run are divided depends on the number of workers, so the order of
+        // the input cannot be kept across keys. The order of the keys can.
+        let mut all_pairs = Vec::new();
+        self.0.exchange(|_, pairs| {
+            all_pairs.append(pairs);
+            Ok(())
+        })?;
+        out.give_by_key(all_pairs, |(key, _)| key)
     }
 }
 
 /// Cuts each chunk into equal pieces for the first `partitions` workers.
-struct Evenly {
+struct Evenly<T> {
+    outboxes: Outboxes<T>,
     partitions: usize,
     pieces: usize,
 }
 
-impl<T> Route<T> for Evenly {
-    fn sort(
-        &mut self,
-        cx: &Context,
-        origin: &Origin,
-        chunk: &mut Vec<T>,
-        Outboxes { to: outboxes, spare }: &mut Outboxes<T>,
-    ) {
-        let partitions = self.partitions.min(outboxes.len());
-        let size = chunk.len().div_ceil(partitions);
-        let mut records = chunk.drain(..);
-        while records.len() > 0 {
-            self.pieces += 1;
-            let outbox = &mut outboxes[(cx.index() + self.pieces) % partitions];
-            outbox
-                .run(&origin.piece(self.pieces as u64), spare)
-                .extend(records.by_ref().take(size));
-        }
-    }
-}
-
-struct Shuffle<T, R> {
-    node: NodeId,
-    route: R,
-    outboxes: Outboxes<T>,
-    unsent: usize,
-}
-
-impl<T: Storable, R> Shuffle<T, R> {
-    fn send(&mut self, cx: &Context) -> Flow {
-        self.unsent = 0;
-        let filled = self
-            .outboxes
-            .to
-            .iter_mut()
-            .map(std::mem::take)
-            .enumerate()
-            .filter(|(_, outbox)| outbox.len() > 0);
-        { filled }.try_for_each(|(to, outbox)| cx.send(self.node, to, outbox))
-    }
-}
-
-impl<T: Storable, R: Route<T>> Operator<T> for Shuffle<T, R> {
+impl<T: Storable> Operator<T> for Evenly<T> {
     type Out = T;
 
-    fn push(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, _: &mut Port<T>) -> Flow {
-        cx.hold(chunk);
-        self.unsent += chunk.len();
-        self.route.sort(cx, origin, chunk, &mut self.outboxes);
-        if self.unsent >= PARCEL * self.outboxes.to.len() { self.send(cx) } else { Ok(()) }
+    fn push(&mut self, origin: &Origin, chunk: &mut Vec<T>, _: &mut Port<T>) -> Flow {
+        self.outboxes.fill(chunk, |Outboxes { router, by_worker, spare, .. }, chunk| {
+            let size = chunk.len().div_ceil(self.partitions);
+            let mut records = chunk.drain(..);
+            while records.len() > 0 {
+                self.pieces += 1;
+                let outbox = &mut by_worker[(router.worker + self.pieces) % self.partitions];
+                let piece = origin.piece(self.pieces as u64);
+                outbox.buffer(&piece, spare).extend(records.by_ref().take(size));
+            }
+        })
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<T>) -> Flow {
-        self.send(cx)?;
-        let runs = Runs::merge(cx.receive(self.node)?).0;
-        self.outboxes.spare.clear();
-        runs.into_iter().try_for_each(|(origin, mut run)| {
-            let was_well_used = run.len() >= run.capacity() / 4;
-            out.forward(&origin, &mut run)?;
-            self.outboxes.spare.extend(was_well_used.then_some(run));
-            Ok(())
-        })
+    fn close(&mut self, _: &Closing<'_>, out: &mut Port<T>) -> Flow {
+        self.outboxes.exchange(|origin, records| out.forward(origin, records))
     }
 }
 
@@ -123,34 +143,27 @@ impl<T: Storable> DStream<T> {
     /// order of the records is kept. What follows runs after the seal.
     #[track_caller]
     pub fn repartition(&self, partitions: usize) -> Self {
-        if partitions == 0 {
-            self.graph.refuse("repartition", "there must be at least one partition");
-        }
-        self.shuffle("repartition", move || Evenly { partitions, pieces: 0 })
-    }
-
-    #[track_caller]
-    fn shuffle<R: Route<T>>(
-        &self,
-        kind: &'static str,
-        route: impl Fn() -> R + Send + 'static,
-    ) -> Self {
-        self.unary(Spec::new(kind), move |assembly| {
-            let outboxes =
-                Outboxes { to: vec![Runs::default(); assembly.cx.workers()], spare: Vec::new() };
-            Shuffle { node: assembly.node, route: route(), outboxes, unsent: 0 }
+        self.stage("repartition", |records| {
+            if partitions == 0 {
+                records.refuse("there must be at least one partition");
+            }
+            records.operator(NodeSpec::passing(), move |assembly| Evenly {
+                outboxes: Outboxes::new(assembly),
+                partitions: partitions.min(assembly.services.router().workers),
+                pieces: 0,
+            })
         })
     }
 }
 
 impl<K: Key, V: Storable> DStream<(K, V)> {
-    /// The same pairs, each on the worker that owns its key, after the seal and in input order.
-    #[track_caller]
+    /// The same pairs, each on the worker that owns its key, after the seal and with each key's in
+    /// input order.
     pub(crate) fn by_key(&self) -> Self {
-        if self.partitioned {
-            self.clone()
-        } else {
-            self.shuffle("shuffle", || ByKey).partitioned(true)
+        if self.is_partitioned() {
+            return self.clone();
         }
+        let spec = NodeSpec { routes_by_key: true, ..NodeSpec::passing() };
+        self.operator(spec, |assembly| ByKey(Outboxes::new(assembly))).partitioned(true)
     }
 }

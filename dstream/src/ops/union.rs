@@ -1,8 +1,12 @@
+//! Several streams as one.
+
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use crate::plan::{Parts, Spec, Tap};
-use crate::{DStream, Data};
+use crate::data::Data;
+use crate::graph::{NodeSpec, Tap};
+use crate::leader::NodeCode;
+use crate::stream::DStream;
 
 impl<T: Data> DStream<T> {
     /// The records of both streams, this one's first. They must have the same slide.
@@ -14,24 +18,21 @@ impl<T: Data> DStream<T> {
     /// The records of this stream, then of each of the others. All must have the same slide.
     #[track_caller]
     pub fn union_all<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut parents = vec![self.edge];
-        for other in others {
-            if other.graph.is(&self.graph) {
-                parents.push(other.edge);
-            } else {
-                self.graph.refuse("union", "its streams belong to different contexts");
-            }
-        }
-        let count = parents.len();
-        let parts = Parts::new(move |assembly| {
-            let out = Rc::new(RefCell::new(assembly.port::<T>(Tap::Main)));
-            for (parent, out) in std::iter::repeat_n(out, count).enumerate() {
-                assembly.consume(parent, move |origin, chunk| {
-                    out.borrow_mut().forward(&origin.under(parent as u64), chunk)
-                });
-            }
-        });
-        let node = self.graph.add(Spec { parents, ..Spec::new("union") }, parts);
-        DStream::new(self.graph.clone(), node).sliding_by(self.slide)
+        // They are made first, since an iterator may add stages, which must come before this one.
+        let others = Vec::from_iter(others);
+        self.stage("union", |first| {
+            let others: Vec<_> = others.into_iter().map(|other| first.bring_in(other)).collect();
+            let parents = 1 + others.len();
+            let code = NodeCode::new(move |assembly| {
+                let out = Rc::new(RefCell::new(assembly.port::<T>(Tap::Main)));
+                for parent in 0..parents {
+                    let out = out.clone();
+                    assembly.consume(parent, move |origin, chunk| {
+                        out.borrow_mut().forward(&origin.under(parent as u64), chunk)
+                    });
+                }
+            });
+            first.add_node(&others, NodeSpec::passing(), code)
+        })
     }
 }

@@ -1,69 +1,56 @@
 //! The window that keeps records.
 
-use std::collections::VecDeque;
+use std::rc::Rc;
 use std::time::Duration;
 
 use microbeat_clock::Time;
 
-use super::panes::Panes;
-use crate::plan::NodeId;
-use crate::runtime::{Context, Flow, Operator, Port, Restore, Runs};
-use crate::{Changes, DStream, Key, Origin, Storable};
+use crate::batch::Origin;
+use crate::data::{Key, Storable};
+use crate::error::Flow;
+use crate::graph::NodeSpec;
+use crate::state::{Pane, Panes};
+use crate::stream::DStream;
+use crate::worker::{Budget, Closing, Operator, Port, Run, Runs};
 
-struct Window<T> {
-    node: NodeId,
-    panes: Panes,
-    open: Runs<T>,
-    batches: VecDeque<(Time, Runs<T>)>,
-    records: usize,
+/// Batches at or before this time are in no window from now on.
+pub(super) fn horizon(closing: &Closing<'_>, length: Duration, slide: Duration) -> Time {
+    closing.time().ceil(slide, closing.zero) - length
 }
 
-impl<T> Window<T> {
-    fn add(&mut self, time: Time, batch: Runs<T>) {
-        self.records += batch.len();
-        self.batches.push_back((time, batch));
-    }
+struct Window<T> {
+    length: Duration,
+    slide: Duration,
+    arrived: Runs<T>,
+    batches: Panes<Run<T>>,
+    budget: Rc<Budget>,
 }
 
 impl<T: Storable> Operator<T> for Window<T> {
     type Out = T;
 
-    fn push(&mut self, cx: &Context, origin: &Origin, chunk: &mut Vec<T>, _: &mut Port<T>) -> Flow {
-        self.open.keep(cx, origin, chunk);
+    fn push(&mut self, origin: &Origin, chunk: &mut Vec<T>, _: &mut Port<T>) -> Flow {
+        self.budget.hold(chunk);
+        self.arrived.buffer(origin, &mut Vec::new()).append(chunk);
         Ok(())
     }
 
-    fn close(&mut self, cx: &Context, out: &mut Port<T>) -> Flow {
-        let (batch, horizon) = (std::mem::take(&mut self.open), self.panes.horizon(cx));
-        if batch.len() > 0 && cx.time() > horizon {
-            self.panes.store(cx, &batch)?;
-            self.add(cx.time(), batch);
+    fn close(&mut self, closing: &Closing<'_>, out: &mut Port<T>) -> Flow {
+        let Runs(runs) = std::mem::take(&mut self.arrived);
+        if !runs.is_empty() {
+            self.batches.push(Pane { time: closing.time(), items: runs });
         }
-        while let Some((_, expired)) = self.batches.pop_front_if(|(time, _)| *time <= horizon) {
-            self.records -= expired.len();
+        let horizon = horizon(closing, self.length, self.slide);
+        while self.batches.pop_through(horizon).is_some() {}
+        if !closing.is_due {
+            return Ok(());
         }
-        for (time, batch) in self.batches.iter().filter(|_| cx.is_due(self.node)) {
-            let rank = time.as_micros().abs_diff(i64::MIN);
-            batch.0.iter().try_for_each(|(origin, run)| {
-                out.give_all(&origin.under(rank), run.iter().cloned())
-            })?;
-        }
-        Ok(())
-    }
-
-    fn restore(&mut self, cx: &Context, from: Restore<'_>) -> Flow {
-        for ((time, _), batch) in self.panes.load(cx, from, |key| Panes::is_mine(cx, key))? {
-            self.add(time, batch);
+        for batch in self.batches.all().iter() {
+            for Run(origin, records) in &batch.items {
+                out.give_all(&origin.at(batch.time), records.iter().cloned())?;
+            }
         }
         Ok(())
-    }
-
-    fn save(&mut self, cx: &Context, changes: &mut Changes) -> Flow {
-        self.panes.save(cx, changes)
-    }
-
-    fn state_size(&self) -> usize {
-        self.records
     }
 }
 
@@ -82,12 +69,17 @@ impl<T: Storable> DStream<T> {
     /// ```
     #[track_caller]
     pub fn window(&self, length: Duration, slide: Duration) -> Self {
-        self.unary(Panes::spec("window", length, slide), move |assembly| Window {
-            node: assembly.node,
-            panes: Panes::new(length, slide),
-            open: Runs::default(),
-            batches: VecDeque::new(),
-            records: 0,
+        let count_records =
+            |runs: &[Run<T>]| runs.iter().map(|Run(_, records)| records.len()).sum();
+        self.stage("window", |records| {
+            let spec = NodeSpec::passing().with_window("window", length, slide);
+            records.operator(spec, move |assembly| Window {
+                length,
+                slide,
+                arrived: Runs::default(),
+                batches: assembly.state.panes(count_records),
+                budget: assembly.services.budget.clone(),
+            })
         })
     }
 }
@@ -100,6 +92,6 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
         length: Duration,
         slide: Duration,
     ) -> DStream<(K, Vec<V>)> {
-        self.window(length, slide).group_by_key().composed("group_by_key_and_window", self)
+        self.stage("group_by_key_and_window", |pairs| pairs.window(length, slide).group_by_key())
     }
 }

@@ -8,7 +8,7 @@ use crate::{SECOND, run, second};
 fn refusal(build: impl FnOnce(DStream<u8>) -> DStream<u8>) -> String {
     let graph = DStreamGraph::new(SECOND);
     build(graph.input(BatchQueue::new())).print();
-    graph.freeze().and_then(|plan| plan.state_signatures()).unwrap_err().to_string()
+    graph.freeze().and_then(|graph| graph.plan().state_signatures()).unwrap_err().to_string()
 }
 
 #[test]
@@ -53,7 +53,8 @@ fn state_that_could_be_confused_needs_names() {
     assert!(refusal(|n| window(window(n))).contains("could be confused"));
     assert!(refusal(|n| window(window(n).named("first"))).contains("could be confused"));
     assert!(
-        refusal(|n| window(window(n).named("same")).named("same")).contains("could be confused")
+        refusal(|n| window(window(n).named("same")).named("same"))
+            .contains("under the name \"same\"")
     );
 }
 

@@ -1,26 +1,38 @@
-//! The names and the framing of checkpoint files. See `docs/checkpoint-format.md`.
+//! The names and the framing of checkpoint files.
 
 use std::fmt;
 
 use microbeat_dstream::codec::{self, CodecError};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 
 const MAGIC: [u8; 8] = *b"MICROBT\n";
-const VERSION: u32 = 1;
-/// The magic, the version, the file's number, the body's length and checksum, and their checksum.
-const HEADER: usize = 8 + 4 + 8 + 8 + 4 + 4;
+
+/// Where the fields of the header begin. Each is little-endian.
+const VERSION_AT: usize = 8;
+const NUMBER_AT: usize = 12;
+const LENGTH_AT: usize = 20;
+const BODY_CHECKSUM_AT: usize = 28;
+const HEADER_CHECKSUM_AT: usize = 32;
+const HEADER: usize = 36;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Name {
+pub(super) enum Format {
+    V1 = 1,
+    V2 = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FileName {
     /// One record. They are numbered from 1, without gaps.
     Log(u64),
     /// All records up to this one, folded.
     Snapshot(u64),
 }
 
-impl Name {
+impl FileName {
     pub(super) fn parse(name: &str) -> Option<Self> {
-        let number = name.split_once('.')?.0.parse().ok().filter(|&number| number < u64::MAX)?;
+        let (number, _) = name.split_once('.')?;
+        let number = number.parse().ok().filter(|&number| number < u64::MAX)?;
         [Self::Log(number), Self::Snapshot(number)]
             .into_iter()
             .find(|known| known.to_string() == name)
@@ -32,7 +44,7 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for FileName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Log(number) => write!(f, "{number:012}.log"),
@@ -48,37 +60,55 @@ pub(super) enum Flaw {
     Version(u32),
 }
 
-pub(super) fn encode(name: Name, body: &impl Serialize) -> Result<Vec<u8>, CodecError> {
+impl From<CodecError> for Flaw {
+    fn from(error: CodecError) -> Self {
+        Self::Damaged(format!("cannot be decoded: {error}"))
+    }
+}
+
+pub(super) fn frame(name: FileName, body: &impl Serialize) -> Result<Vec<u8>, CodecError> {
     let mut file = vec![0; HEADER];
     codec::encode(body, &mut file)?;
-    let (header, body) = file.split_at_mut(HEADER);
-    let (length, sum) = ((body.len() as u64).to_le_bytes(), crc32fast::hash(body).to_le_bytes());
-    let fields =
-        [&MAGIC[..], &VERSION.to_le_bytes(), &name.number().to_le_bytes(), &length, &sum].concat();
-    header.copy_from_slice(&[&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat());
+    let body = &file[HEADER..];
+    let mut header = MAGIC.to_vec();
+    header.extend((Format::V2 as u32).to_le_bytes());
+    header.extend(name.number().to_le_bytes());
+    header.extend((body.len() as u64).to_le_bytes());
+    header.extend(crc32fast::hash(body).to_le_bytes());
+    header.extend(crc32fast::hash(&header).to_le_bytes());
+    file[..HEADER].copy_from_slice(&header);
     Ok(file)
 }
 
-pub(super) fn decode<T: DeserializeOwned>(name: Name, file: &[u8]) -> Result<T, Flaw> {
+/// Checks a file, and returns its format and its body.
+pub(super) fn unframe(name: FileName, file: &[u8]) -> Result<(Format, &[u8]), Flaw> {
     let damaged = |problem: &str| Err(Flaw::Damaged(problem.to_owned()));
-    if !file.iter().zip(MAGIC).all(|(&byte, magic)| byte == magic) {
+    if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
         return damaged("does not begin as a checkpoint file does");
     }
-    let (header, body) = file.split_at_checked(HEADER).ok_or(Flaw::Torn)?;
-    let field = |at: usize, len: usize| {
-        header[at..at + len].iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
-    };
-    if field(32, 4) != u64::from(crc32fast::hash(&header[..32])) {
-        damaged("has a wrong checksum in its header")
-    } else if field(8, 4) != u64::from(VERSION) {
-        Err(Flaw::Version(field(8, 4) as u32))
-    } else if field(12, 8) != name.number() {
-        damaged("was written under another number")
-    } else if (body.len() as u64) < field(20, 8) {
-        Err(Flaw::Torn)
-    } else if field(28, 4) != u64::from(crc32fast::hash(body)) {
-        damaged("has a wrong checksum")
-    } else {
-        codec::decode(body).or_else(|error| damaged(&format!("cannot be decoded: {error}")))
+    let (header, body) = file.split_first_chunk::<HEADER>().ok_or(Flaw::Torn)?;
+    let u32_at = |at| u32::from_le_bytes(field(header, at));
+    let u64_at = |at| u64::from_le_bytes(field(header, at));
+    if u32_at(HEADER_CHECKSUM_AT) != crc32fast::hash(&header[..HEADER_CHECKSUM_AT]) {
+        return damaged("has a wrong checksum in its header");
     }
+    let format = match u32_at(VERSION_AT) {
+        1 => Format::V1,
+        2 => Format::V2,
+        later => return Err(Flaw::Version(later)),
+    };
+    if u64_at(NUMBER_AT) != name.number() {
+        return damaged("was written under another number");
+    }
+    if (body.len() as u64) < u64_at(LENGTH_AT) {
+        return Err(Flaw::Torn);
+    }
+    if u32_at(BODY_CHECKSUM_AT) != crc32fast::hash(body) {
+        return damaged("has a wrong checksum");
+    }
+    Ok((format, body))
+}
+
+fn field<const N: usize>(header: &[u8; HEADER], at: usize) -> [u8; N] {
+    *header[at..].first_chunk().expect("the field is inside the header")
 }

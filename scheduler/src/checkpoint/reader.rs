@@ -1,121 +1,146 @@
 //! Folds the files of a checkpoint into an image, for recovery and for compaction alike.
 
-use std::io;
+use microbeat_dstream::codec::{self, CodecError};
 
-use serde::de::DeserializeOwned;
-
-use super::Storage;
-use super::file::{self, Flaw, Name};
+use super::file::{self, FileName, Flaw, Format};
+use super::folder::{Folder, Outcome};
+use super::format_1;
 use super::image::Image;
-use crate::CheckpointError;
+use crate::error::CheckpointError;
 
-#[derive(Default)]
 pub(super) struct Loaded {
     pub(super) image: Image,
+    /// The format of the last file that was read.
+    pub(super) format: Format,
     /// The number of the last record in the image.
     pub(super) last: u64,
-    /// The size of the snapshot that it began from, and the number and size of the records since.
-    pub(super) snapshot_size: usize,
-    pub(super) tail: (u64, usize),
+    /// The size of the snapshot that it began from.
+    pub(super) snapshot_bytes: usize,
+    pub(super) tail: Tail,
     /// Files that were being written at a crash.
-    pub(super) torn: Vec<Name>,
+    pub(super) torn: Vec<FileName>,
 }
 
-pub(super) fn io_error<'a>(
-    storage: &'a dyn Storage,
-    action: &'static str,
-    name: &'a str,
-) -> impl FnOnce(io::Error) -> CheckpointError + 'a {
-    move |cause| CheckpointError::Io { action, place: storage.locate(name), cause }
+/// The records since the last snapshot.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tail {
+    pub(super) files: u64,
+    pub(super) bytes: usize,
 }
 
-pub(super) fn list(storage: &dyn Storage) -> Result<Vec<Name>, CheckpointError> {
-    let names = storage.list().map_err(io_error(storage, "list", ""))?;
-    let mut names: Vec<_> = names.iter().filter_map(|name| Name::parse(name)).collect();
-    names.sort_by_key(|name| name.number());
-    Ok(names)
-}
-
-pub(super) fn flawed(storage: &dyn Storage, name: Name, flaw: Flaw) -> CheckpointError {
-    let file = storage.locate(&name.to_string());
-    match flaw {
-        Flaw::Torn => CheckpointError::Damaged { file, problem: "is cut short".into() },
-        Flaw::Damaged(problem) => CheckpointError::Damaged { file, problem },
-        Flaw::Version(version) => CheckpointError::Version { file, version },
+impl Tail {
+    pub(super) fn add(&mut self, bytes: usize) {
+        self.files += 1;
+        self.bytes += bytes;
     }
 }
 
-fn read<T: DeserializeOwned>(
-    storage: &dyn Storage,
-    name: Name,
-) -> Result<(Result<T, Flaw>, usize), CheckpointError> {
-    let text = name.to_string();
-    let bytes = storage.read(&text).map_err(io_error(storage, "read", &text))?;
-    Ok((file::decode(name, &bytes), bytes.len()))
+/// Reads all that there is.
+pub(super) fn load(folder: Folder<'_>) -> Outcome<Loaded> {
+    load_through(folder, u64::MAX, &[])
 }
 
 /// Reads all that is numbered up to `limit`, but for the records in the sorted list `skipped`.
-pub(super) fn load(
-    storage: &dyn Storage,
-    limit: u64,
-    skipped: &[u64],
-) -> Result<Loaded, CheckpointError> {
-    let mut names = list(storage)?;
+pub(super) fn load_through(folder: Folder<'_>, limit: u64, skipped: &[u64]) -> Outcome<Loaded> {
+    let mut names = folder.list()?;
     names.retain(|name| name.number() <= limit);
-    let (mut loaded, mut newest_flaw) = (Loaded::default(), None);
-    for &name in names.iter().rev().filter(|name| matches!(name, Name::Snapshot(_))) {
-        match read(storage, name)? {
-            (Ok(image), size) => {
-                (loaded.image, loaded.last, loaded.snapshot_size) = (image, name.number(), size);
-                break;
-            }
-            (Err(flaw @ Flaw::Version(_)), _) => return Err(flawed(storage, name, flaw)),
-            // The files that it was made from may still be there.
-            (Err(flaw), _) => {
-                loaded.torn.push(name);
-                newest_flaw = newest_flaw.or(Some(flawed(storage, name, flaw)));
-            }
-        }
-    }
+    let mut loaded = Loaded {
+        image: Image::default(),
+        format: Format::V1,
+        last: 0,
+        snapshot_bytes: 0,
+        tail: Tail::default(),
+        torn: Vec::new(),
+    };
+    let snapshot_error = loaded.start_from_snapshot(folder, &names)?;
+    let has = |name: FileName| {
+        let first = names.partition_point(|other| other.number() < name.number());
+        names[first..].iter().take(2).any(|&other| other == name)
+    };
     let end = names.last().map_or(0, |name| name.number());
-    let logs: std::collections::BTreeSet<_> = names
-        .iter()
-        .filter(|name| matches!(name, Name::Log(_)))
-        .map(|name| name.number())
-        .collect();
-    while loaded.last < end {
-        let name = Name::Log(loaded.last + 1);
-        if skipped.binary_search(&name.number()).is_ok() {
-            loaded.last += 1;
-            continue;
-        } else if !logs.contains(&name.number()) {
-            let problem = "is missing, and no snapshot covers it".into();
-            return Err(
-                newest_flaw.unwrap_or_else(|| flawed(storage, name, Flaw::Damaged(problem)))
-            );
-        }
-        match read(storage, name)? {
-            (Ok(record), size) => {
-                loaded.image.apply(record);
-                (loaded.last, loaded.tail) =
-                    (name.number(), (loaded.tail.0 + 1, loaded.tail.1 + size));
+    for number in loaded.last + 1..=end {
+        let name = FileName::Log(number);
+        if skipped.binary_search(&number).is_err() {
+            if !has(name) {
+                let missing = Flaw::Damaged("is missing, and no snapshot covers it".into());
+                return Err(snapshot_error.unwrap_or_else(|| folder.flawed(name, missing)));
             }
             // Only the very last write can have been under way at a crash.
-            (Err(Flaw::Torn), _)
-                if name.number() == end && end < limit && !names.contains(&Name::Snapshot(end)) =>
-            {
-                loaded.torn.push(name);
-                break;
+            let may_be_torn = number == end && end < limit && !has(FileName::Snapshot(end));
+            match loaded.apply(name, &folder.read(name)?) {
+                Ok(()) => {}
+                Err(Flaw::Torn) if may_be_torn => {
+                    loaded.torn.push(name);
+                    break;
+                }
+                Err(flaw) => return Err(folder.flawed(name, flaw)),
             }
-            (Err(flaw), _) => return Err(flawed(storage, name, flaw)),
         }
+        loaded.last = number;
     }
-    let unusable = |problem| CheckpointError::Damaged {
-        file: storage.locate(&Name::Log(loaded.last).to_string()),
-        problem,
+    let merged = match loaded.format {
+        Format::V1 => format_1::upgrade(&mut loaded.image),
+        Format::V2 => loaded.image.merge(),
     };
-    loaded.image.merge().map_err(|error| {
-        unusable(format!("or one before it holds state that cannot be decoded: {error}"))
-    })?;
+    merged.map_err(|error| folder.flawed(FileName::Log(loaded.last), undecodable_state(error)))?;
     Ok(loaded)
+}
+
+impl Loaded {
+    /// Takes the newest snapshot that is whole. Returns what is wrong with a newer one, which only
+    /// matters if the files that it was made from are gone.
+    fn start_from_snapshot(
+        &mut self,
+        folder: Folder<'_>,
+        names: &[FileName],
+    ) -> Outcome<Option<CheckpointError>> {
+        let mut newest_error = None;
+        for &name in names.iter().rev().filter(|name| matches!(name, FileName::Snapshot(_))) {
+            match self.take_snapshot(name, &folder.read(name)?) {
+                Ok(()) => break,
+                Err(flaw @ Flaw::Version(_)) => return Err(folder.flawed(name, flaw)),
+                Err(flaw) => {
+                    self.torn.push(name);
+                    newest_error.get_or_insert(folder.flawed(name, flaw));
+                }
+            }
+        }
+        Ok(newest_error)
+    }
+
+    fn take_snapshot(&mut self, name: FileName, file: &[u8]) -> Result<(), Flaw> {
+        let (format, body) = file::unframe(name, file)?;
+        self.image = match format {
+            Format::V1 => format_1::decode_snapshot(body)?,
+            Format::V2 => codec::decode(body)?,
+        };
+        self.format = format;
+        self.last = name.number();
+        self.snapshot_bytes = file.len();
+        Ok(())
+    }
+
+    fn apply(&mut self, name: FileName, file: &[u8]) -> Result<(), Flaw> {
+        let (format, body) = file::unframe(name, file)?;
+        let record = match (self.format, format) {
+            (Format::V1, Format::V1) => format_1::decode_record(body)?,
+            (Format::V1, Format::V2) => {
+                let record = codec::decode(body)?;
+                format_1::upgrade(&mut self.image).map_err(undecodable_state)?;
+                record
+            }
+            (Format::V2, Format::V2) => codec::decode(body)?,
+            (Format::V2, Format::V1) => {
+                return Err(Flaw::Damaged("has an older format than the file before it".into()));
+            }
+        };
+        self.format = format;
+        self.image.apply(record);
+        self.tail.add(file.len());
+        Ok(())
+    }
+}
+
+fn undecodable_state(error: CodecError) -> Flaw {
+    Flaw::Damaged(format!("or one before it holds state that cannot be decoded: {error}"))
 }

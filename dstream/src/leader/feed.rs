@@ -1,0 +1,104 @@
+//! One source, as the leader runs it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::handover::Look;
+use super::planner::Planner;
+use super::rate_limit::RateLimit;
+use crate::data::codec::ReadBack;
+use crate::error::{BoxError, RunError};
+use crate::graph::{NodeId, Recovery, SourceOptions};
+use crate::worker::{Meter, Services};
+
+pub(super) struct Feed {
+    pub(super) node: NodeId,
+    pub(super) recovery: Recovery,
+    planner: Arc<dyn Planner>,
+    meter: Rc<Meter>,
+    rate_limit: Option<RateLimit>,
+    splits_in_flight: usize,
+    pub(super) has_failed: bool,
+    /// Whether the budget or the rate limit has held it back in the open batch.
+    pub(super) is_throttled: bool,
+    pub(super) read_back: ReadBack,
+}
+
+/// Whether a source may be asked for splits now.
+pub(super) enum Permit {
+    Ask { max_records: Option<u64> },
+    Wait,
+    Never,
+}
+
+impl Feed {
+    pub(super) fn new(
+        services: &Services,
+        node: NodeId,
+        options: SourceOptions,
+        planner: Arc<dyn Planner>,
+    ) -> Self {
+        Self {
+            node,
+            recovery: options.recovery,
+            planner,
+            meter: services.meter.clone(),
+            rate_limit: options.max_rate.map(|rate| RateLimit::new(rate, services.plan.interval())),
+            splits_in_flight: 0,
+            has_failed: false,
+            is_throttled: false,
+            read_back: ReadBack::default(),
+        }
+    }
+
+    /// Calls into the source, which is charged the time and blamed for a failure.
+    pub(super) fn call<R>(
+        &self,
+        call: impl FnOnce(&dyn Planner) -> Result<R, BoxError>,
+    ) -> Result<R, RunError> {
+        self.meter.guard(self.node, || call(&*self.planner))
+    }
+
+    /// Like `call`, for a method that can only fail by a panic.
+    pub(super) fn tell<R>(&self, call: impl FnOnce(&dyn Planner) -> R) -> Result<R, RunError> {
+        self.call(|planner| Ok(call(planner)))
+    }
+
+    pub(super) fn permit(&mut self, look: Look) -> Permit {
+        let is_stopped = look == Look::Final;
+        if self.has_failed || is_stopped && self.recovery == Recovery::Reread {
+            return Permit::Never;
+        }
+        let limit = match &self.rate_limit {
+            Some(limit) if !is_stopped => limit,
+            _ => return Permit::Ask { max_records: None },
+        };
+        // Only a reader knows how many records a split had, so a capped source has one at a time.
+        if self.splits_in_flight > 0 {
+            return Permit::Wait;
+        }
+        if limit.records_left() == 0 {
+            self.is_throttled = true;
+            return Permit::Wait;
+        }
+        Permit::Ask { max_records: Some(limit.records_left()) }
+    }
+
+    pub(super) fn split_dealt(&mut self) {
+        self.splits_in_flight += 1;
+    }
+
+    pub(super) fn split_read(&mut self, records: u64) {
+        self.splits_in_flight -= 1;
+        if let Some(limit) = &mut self.rate_limit {
+            limit.spend(records);
+        }
+    }
+
+    pub(super) fn open_batch(&mut self) {
+        self.is_throttled = false;
+        if let Some(limit) = &mut self.rate_limit {
+            limit.open_batch();
+        }
+    }
+}

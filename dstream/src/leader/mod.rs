@@ -1,0 +1,29 @@
+//! What runs once for a whole job, on the thread of worker 0: planning splits, dealing them out,
+//! journalling them, and committing outputs.
+
+mod committer;
+mod engine;
+mod feed;
+mod frozen;
+mod handover;
+mod intake;
+mod journal;
+mod mailbox;
+mod planner;
+mod pool;
+mod queues;
+mod rate_limit;
+mod side_inputs;
+mod sink;
+mod source;
+
+pub use engine::Engine;
+pub use frozen::FrozenGraph;
+pub(crate) use frozen::NodeCode;
+pub use handover::{
+    Closed, Ending, Look, Outline, Progress, Reading, Remains, Resume, SealedInput,
+};
+pub(crate) use mailbox::Mailbox;
+pub use mailbox::Notices;
+pub use sink::Sink;
+pub use source::{Demand, Source, SourceContext, StorageLevel, Supply};

@@ -1,0 +1,42 @@
+//! The store: all that operators keep from one batch to the next.
+//!
+//! Each worker has one [`Store`]. An operator asks it for a table when it is built, and from then
+//! on only reads and changes that. The store alone knows what was loaded, what has changed, and how
+//! that is saved.
+//!
+//! | Table | Holds |
+//! |---|---|
+//! | [`Keyed`] | For each key, a [`key_state!`] made of views: [`Value`], [`List`] and [`Timer`] |
+//! | [`Panes`] | A list of whole batches, for windows of batch time |
+//! | [`Replicated`] | One value that is the same on all workers |
+//!
+//! Tables hand out keys a chunk at a time and never as a lasting reference, so the store is free to
+//! keep entries somewhere else than in memory.
+
+mod changes;
+mod dirty_keys;
+mod format_1;
+mod keyed;
+mod list;
+mod merge;
+mod panes;
+mod replicated;
+mod store;
+mod table;
+mod timer;
+mod timer_queue;
+mod value;
+mod view;
+
+pub(crate) use changes::Entry;
+pub use changes::{Changes, NamedChanges, StateChanges};
+pub use format_1::upgrade_format_1;
+pub(crate) use keyed::Keyed;
+pub(crate) use list::List;
+pub(crate) use panes::{Pane, Panes};
+pub(crate) use replicated::Replicated;
+pub use store::StoredState;
+pub(crate) use store::{NodeState, Store};
+pub(crate) use timer::Timer;
+pub(crate) use value::{Pending, Value};
+pub(crate) use view::{KeyState, POSITION_VIEW, View, ViewWriter, key_state};

@@ -1,0 +1,128 @@
+//! Applies a node's bad-record policy.
+
+use std::any::Any;
+use std::fmt::Debug;
+
+use super::port::Port;
+use super::protocol::Reply;
+use super::services::Services;
+use crate::bad_record::{BadRecord, OnBadRecord};
+use crate::batch::Origin;
+use crate::data::text::Text;
+use crate::error::Flow;
+use crate::exchange::Inbox;
+use crate::graph::NodeId;
+use crate::notice::{Notice, NoticeKind, Throttle};
+
+pub(crate) struct Rejects {
+    services: Services,
+    node: NodeId,
+    policy: OnBadRecord,
+    dead_letters: Port<BadRecord>,
+    /// The sources whose bad records have stopped the job. How it stops depends on each of them.
+    halted_for: Vec<NodeId>,
+    warnings: Throttle,
+    total: u64,
+    /// The origin that records came from last.
+    origin: Origin,
+    records_of_origin: usize,
+}
+
+impl Rejects {
+    pub(super) fn new(services: &Services, node: NodeId, dead_letters: Port<BadRecord>) -> Self {
+        let own_policy =
+            services.plan.node(node).spec.bad_records.and_then(|options| options.policy);
+        Self {
+            services: services.clone(),
+            node,
+            policy: own_policy.unwrap_or(services.settings.on_bad_record),
+            dead_letters,
+            halted_for: Vec::new(),
+            warnings: Throttle::default(),
+            total: 0,
+            origin: Origin::default(),
+            records_of_origin: 0,
+        }
+    }
+
+    pub(crate) fn reject(
+        &mut self,
+        origin: &Origin,
+        position: String,
+        cause: String,
+        raw: Vec<u8>,
+    ) -> Flow {
+        self.services.meter.report(self.node).bad_records += 1;
+        self.total += 1;
+        let operator = self.services.plan.stage_of(self.node).label();
+        let record = BadRecord { operator, position, cause, raw };
+        if self.dead_letters.is_connected() {
+            return self.dead_letters.give_all(origin, [record]);
+        }
+        let via =
+            self.services.position.partition().map_or(self.node, |partition| partition.source);
+        if self.policy == OnBadRecord::Stop && !self.halted_for.contains(&via) {
+            self.halted_for.push(via);
+            return self.tell_leader(Reply::Halt { via, record: Box::new(record) });
+        }
+        if !self.warnings.allows() {
+            return Ok(());
+        }
+        // The cause may quote the record, so only the log has it.
+        let so_far = format!("{} so far on this worker", self.total);
+        log::warn!("{record}; skipped ({so_far})");
+        self.tell_leader(Reply::Notice(Notice {
+            message: format!("skipped a bad record at {} ({so_far})", record.position),
+            operator: record.operator,
+            kind: NoticeKind::BadRecordsSkipped,
+        }))
+    }
+
+    /// Counts a chunk, and returns the number of its first record within its origin, from 1.
+    pub(crate) fn number(&mut self, origin: &Origin, records: usize) -> usize {
+        if self.origin != *origin {
+            self.origin = origin.clone();
+            self.records_of_origin = 0;
+        }
+        let first = self.records_of_origin + 1;
+        self.records_of_origin += records;
+        first
+    }
+
+    /// Rejects a record that an operator was given, by its [number](Self::number).
+    pub(crate) fn reject_record<T: Debug + 'static>(
+        &mut self,
+        origin: &Origin,
+        number: usize,
+        record: &T,
+        cause: String,
+    ) -> Flow {
+        let Services { plan, position, .. } = &self.services;
+        let place = match (position.partition(), position.place.borrow().as_str()) {
+            (Some(partition), "") => {
+                format!("a record from {}", plan.stage_of(partition.source).label())
+            }
+            (Some(_), place) => format!("record {number} of {place}"),
+            (None, _) => format!("a record of the batch at {}", position.batch_time()),
+        };
+        self.reject(origin, place, cause, raw_bytes(record))
+    }
+
+    fn tell_leader(&self, reply: Reply) -> Flow {
+        Ok(self.services.mesh.send(0, Inbox::Reply, reply)?)
+    }
+}
+
+/// Text and bytes as they are, and anything else as `Debug` writes it.
+fn raw_bytes<T: Debug + 'static>(record: &T) -> Vec<u8> {
+    let any: &dyn Any = record;
+    if let Some(text) = any.downcast_ref::<Text>() {
+        text.as_bytes().to_vec()
+    } else if let Some(string) = any.downcast_ref::<String>() {
+        string.as_bytes().to_vec()
+    } else if let Some(bytes) = any.downcast_ref::<Vec<u8>>() {
+        bytes.clone()
+    } else {
+        format!("{record:?}").into_bytes()
+    }
+}

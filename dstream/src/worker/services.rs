@@ -1,0 +1,44 @@
+//! The parts of a worker that its nodes may hold on to.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::budget::Budget;
+use super::meter::Meter;
+use super::position::Position;
+use super::settings::Settings;
+use crate::data::TableHasher;
+use crate::exchange::{Endpoint, Mesh, Router};
+use crate::graph::Plan;
+
+/// A node takes only those that it needs, as it is built.
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) settings: Settings,
+    pub(crate) mesh: Rc<Mesh>,
+    pub(crate) meter: Rc<Meter>,
+    pub(crate) budget: Rc<Budget>,
+    pub(crate) position: Rc<Position>,
+}
+
+impl Services {
+    pub(super) fn new(plan: Arc<Plan>, settings: Settings, endpoint: Endpoint) -> Self {
+        Self {
+            mesh: Rc::new(Mesh::new(endpoint, settings.workers, settings.control.clone())),
+            meter: Rc::new(Meter::new(plan.clone(), settings.control.clone())),
+            budget: Rc::default(),
+            position: Rc::default(),
+            plan,
+            settings,
+        }
+    }
+
+    pub(crate) fn router(&self) -> Router {
+        Router { worker: self.mesh.index, workers: self.mesh.workers }
+    }
+
+    pub(crate) fn hasher(&self) -> TableHasher {
+        TableHasher::new(self.settings.seed)
+    }
+}
