@@ -7,6 +7,7 @@ mod self_fed;
 use std::fmt::Debug;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use clap::{Args, FromArgMatches};
 use microbeat::output::TextLine;
@@ -26,7 +27,7 @@ pub fn run<A: Args>(
     name: &'static str,
     build: impl FnOnce(&Example, A) -> Result<(), BoxError>,
 ) -> ExitCode {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("warn"));
+    init_logging();
     let matches =
         A::augment_args(flags::Flags::augment_args(clap::Command::new(name))).get_matches();
     let flags = flags::Flags::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -38,6 +39,23 @@ pub fn run<A: Args>(
         Some(microbeat::Error::Conf(_) | microbeat::Error::Graph(_))
     );
     ExitCode::from(if is_usage { 2 } else { 1 })
+}
+
+/// Logs in `env_logger`'s usual format. Its own timestamps would add a calendar library to the build.
+fn init_logging() {
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("warn"))
+        .format(|out, record| {
+            let now = humantime::format_rfc3339_seconds(SystemTime::now());
+            let level = record.level();
+            let style = out.default_level_style(level);
+            writeln!(
+                out,
+                "[{now} {style}{level:<5}{style:#} {}] {}",
+                record.target(),
+                record.args()
+            )
+        })
+        .init();
 }
 
 fn run_job<A>(
