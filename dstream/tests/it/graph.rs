@@ -13,8 +13,8 @@ fn refusal(build: impl FnOnce(DStream<u8>) -> DStream<u8>) -> String {
 
 #[test]
 fn faults_name_the_durations_and_the_users_line() {
-    let (message, line) =
-        (refusal(|n| n.reduce_by_window(u8::max, SECOND * 3 / 2, SECOND)), line!());
+    let line = line!() + 1;
+    let message = refusal(|n| n.reduce_by_window(u8::max, SECOND * 3 / 2, SECOND));
     assert!(
         message.starts_with("reduce_by_window at ") && message.contains("graph.rs:"),
         "{message}"

@@ -2,8 +2,15 @@
 
 mod codec;
 mod graph;
+mod keys;
+mod lookup;
 mod model;
 mod operators;
+mod order;
+mod pipelines;
+mod read_back;
+mod restore;
+mod rig;
 mod storage;
 mod text;
 
@@ -22,18 +29,33 @@ fn second(n: usize) -> Time {
     Time::from_millis(1000 * n as i64)
 }
 
+fn sorted<T: Ord>(mut records: Vec<T>) -> Vec<T> {
+    records.sort();
+    records
+}
+
+#[track_caller]
+fn assert_says(error: impl ToString, parts: &[&str]) {
+    let message = error.to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not all in: {message}");
+}
+
 /// Each batch of the pipeline's output in the order that it came, and the last batch's reports.
 fn run<T: Storable, U: Storable>(
     workers: usize,
     input: Vec<Vec<T>>,
     pipeline: impl FnOnce(DStream<T>) -> DStream<U>,
 ) -> (Vec<Vec<U>>, Vec<StageReport>) {
-    let (graph, batches, (send, output)) =
-        (DStreamGraph::new(SECOND), input.len(), std::sync::mpsc::channel());
+    let graph = DStreamGraph::new(SECOND);
+    let batches = input.len();
+    let (send, output) = std::sync::mpsc::channel();
     pipeline(graph.input(BatchQueue::from(input)))
         .foreach_batch(move |_, records| send.send(records).map_err(|_| "closed".into()));
     let mut engine =
         Engine::start(&graph.freeze().unwrap(), Settings::new(workers), Time::EPOCH).unwrap();
-    let reports = (1..=batches).fold(Vec::new(), |_, n| engine.run_batch(second(n)).unwrap());
+    let mut reports = Vec::new();
+    for n in 1..=batches {
+        reports = engine.run_batch(second(n)).unwrap();
+    }
     (output.try_iter().collect(), reports)
 }

@@ -66,15 +66,15 @@ fn build(step: Step, pairs: DStream<Pair>) -> DStream<Pair> {
 
 fn per_key(batch: &[Pair], reduce: impl Fn(&[u64]) -> u64) -> Vec<Pair> {
     let mut groups = BTreeMap::<u8, Vec<u64>>::new();
-    batch.iter().for_each(|&(key, value)| groups.entry(key).or_default().push(value));
+    for &(key, value) in batch {
+        groups.entry(key).or_default().push(value);
+    }
     groups.into_iter().map(|(key, values)| (key, reduce(&values))).collect()
 }
 
 fn model(step: Step, batches: Batches) -> Batches {
-    let (sum, chained) = (
-        |values: &[u64]| values.iter().sum(),
-        |values: &[u64]| values.iter().copied().fold(1, chain),
-    );
+    let sum = |values: &[u64]| values.iter().sum();
+    let chained = |values: &[u64]| values.iter().copied().fold(1, chain);
     let mut state = BTreeMap::new();
     let batch = |(now, batch): (usize, &Vec<Pair>)| {
         let window =
@@ -122,7 +122,9 @@ fn steps() -> impl Strategy<Value = Step> {
 }
 
 fn by_key(mut batches: Batches) -> Batches {
-    batches.iter_mut().for_each(|batch| batch.sort_by_key(|(key, _)| *key));
+    for batch in &mut batches {
+        batch.sort_by_key(|(key, _)| *key);
+    }
     batches
 }
 
@@ -141,11 +143,14 @@ proptest! {
 
     #[test]
     fn inverse_plain_and_unreduced_windows_agree(input in vec(vec((0..4_u8, 0..100_u64), 0..3), 40), length in 1..9_u32, slide in 1..7_u32) {
-        let (length, slide, add) = (SECOND * length, SECOND * slide, |a, b| a + b);
+        let length = SECOND * length;
+        let slide = SECOND * slide;
+        let add = |a, b| a + b;
         let expected = by_key(run(1, input.clone(), |pairs| pairs.window(length, slide).reduce_by_key(add)).0);
         let plain = run(2, input.clone(), |pairs| pairs.reduce_by_key_and_window(add, length, slide)).0;
         let inverse = run(1, input, |pairs| pairs.reduce_by_key_and_window_with_inverse(add, |a, b| a - b, length, slide)).0;
-        prop_assert_eq!((by_key(plain), by_key(inverse)), (expected.clone(), expected));
+        prop_assert_eq!(&by_key(plain), &expected);
+        prop_assert_eq!(&by_key(inverse), &expected);
     }
 }
 

@@ -56,7 +56,8 @@ fn windows_and_timeouts_free_what_has_left() {
 fn a_lookup_table_is_swapped_between_batches_and_survives_a_failed_reload() {
     let mut versions = [Ok(1), Err("the database is away"), Ok(3)].into_iter();
     let table = LookupTable::reloading(2 * SECOND, move || Ok([((), versions.next().unwrap()?)]));
-    let (graph, (send, seen)) = (DStreamGraph::new(SECOND), std::sync::mpsc::channel());
+    let graph = DStreamGraph::new(SECOND);
+    let (send, seen) = std::sync::mpsc::channel();
     let versions = graph
         .input(BatchQueue::from(vec![vec![((), ()); 4]; 5]))
         .lookup(&table)
@@ -64,7 +65,9 @@ fn a_lookup_table_is_swapped_between_batches_and_survives_a_failed_reload() {
     versions.distinct().foreach_batch(move |_, batch| Ok(send.send(batch)?));
     let mut engine =
         Engine::start(&graph.freeze().unwrap(), Settings::new(2), Time::EPOCH).unwrap();
-    (1..=5).for_each(|n| drop(engine.run_batch(second(n)).unwrap()));
+    for n in 1..=5 {
+        engine.run_batch(second(n)).unwrap();
+    }
     assert_eq!(seen.try_iter().collect::<Vec<_>>(), [[1], [1], [1], [1], [3]]);
     assert_eq!(engine.next_notice().map(|notice| notice.kind), Some(NoticeKind::ReloadFailed));
     assert_eq!(engine.next_notice(), None);
@@ -72,7 +75,8 @@ fn a_lookup_table_is_swapped_between_batches_and_survives_a_failed_reload() {
 
 #[test]
 fn each_worker_keeps_one_connection_across_batches() {
-    let (graph, (send, calls)) = (DStreamGraph::new(SECOND), std::sync::mpsc::channel());
+    let graph = DStreamGraph::new(SECOND);
+    let (send, calls) = std::sync::mpsc::channel();
     graph.input(BatchQueue::from(vec![vec![1, 2], vec![]])).foreach_partition_with(
         |worker| Ok((worker, std::rc::Rc::new(std::cell::Cell::new(0)))),
         move |(worker, uses), _, records| {
@@ -81,7 +85,9 @@ fn each_worker_keeps_one_connection_across_batches() {
     );
     let mut engine =
         Engine::start(&graph.freeze().unwrap(), Settings::new(2), Time::EPOCH).unwrap();
-    (1..=2).for_each(|n| drop(engine.run_batch(second(n)).unwrap()));
+    for n in 1..=2 {
+        engine.run_batch(second(n)).unwrap();
+    }
     let mut calls: Vec<_> = calls.try_iter().collect();
     calls.sort();
     assert_eq!(calls, [(0, 0, vec![1]), (0, 1, vec![]), (1, 0, vec![2]), (1, 1, vec![])]);

@@ -18,16 +18,22 @@ proptest! {
 
     #[test]
     fn pieces_are_those_of_str(line in ANY, letter in "[a,é ]", text in "[ab,é]{0,2}") {
-        let (whole, letter) = (Text::from(&*line), letter.chars().next().unwrap());
+        let whole = Text::from(&*line);
+        let letter = letter.chars().next().unwrap();
         prop_assert_eq!(whole.split(letter).collect::<Vec<_>>(), line.split(letter).collect::<Vec<_>>());
         prop_assert_eq!(whole.split(&*text).collect::<Vec<_>>(), line.split(&*text).collect::<Vec<_>>());
     }
 
     #[test]
     fn comparisons_are_those_of_str(stem in "[a\0é]{0,18}", a in "[ab\0]{0,2}", b in "[ab\0]{0,2}") {
-        let (a, b) = (stem.clone() + &a, stem + &b);
-        let (x, y, hasher) = (Text::from(&*a), Text::from(&*b), std::hash::RandomState::new());
-        prop_assert_eq!((x.as_str(), x == y, x.cmp(&y)), (&*a, a == b, a.cmp(&b)));
+        let a = stem.clone() + &a;
+        let b = stem + &b;
+        let x = Text::from(&*a);
+        let y = Text::from(&*b);
+        let hasher = std::hash::RandomState::new();
+        prop_assert_eq!(x.as_str(), &*a);
+        prop_assert_eq!(x == y, a == b);
+        prop_assert_eq!(x.cmp(&y), a.cmp(&b));
         prop_assert_eq!(hasher.hash_one(&x) == hasher.hash_one(&y), a == b);
     }
 }
@@ -50,6 +56,8 @@ fn clones_outlive_the_original_on_other_threads() {
     let threads: Vec<_> = std::iter::repeat_n(text, 4)
         .map(|text| std::thread::spawn(move || vec![text; 1000].pop()))
         .collect();
-    threads.into_iter().for_each(|thread| assert_eq!(thread.join().unwrap().unwrap(), expected));
+    for thread in threads {
+        assert_eq!(thread.join().unwrap().unwrap(), expected);
+    }
     assert_eq!(size_of::<Text>(), 16);
 }
