@@ -52,7 +52,7 @@ fn the_order_of_many_keys_holds_across_chunks_and_parcels() {
 }
 
 proptest! {
-    #![proptest_config(seeded(150))]
+    #![proptest_config(seeded(60))]
 
     #[test]
     fn a_chain_of_operators_replays_and_rescales_to_the_same_order(

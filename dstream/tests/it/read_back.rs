@@ -153,6 +153,19 @@ fn state_that_is_nested_too_deeply_is_refused() {
 }
 
 #[test]
+fn a_first_some_is_checked_after_many_values_that_were_fine() {
+    let mut rig = Rig::new(1, |pairs: DStream<(u32, Option<u64>)>| {
+        let keep = |_: &u32, user_id, state: &mut State<Renamed>| {
+            state.update(Renamed { user_id: user_id? });
+            None::<u64>
+        };
+        pairs.map_with_state(keep).named("kept").into()
+    });
+    rig.batch((0..5000).map(|key| (key, None)).collect());
+    assert_says(rig.try_batch(vec![(0, Some(7))]).unwrap_err(), &["\"kept\"", "field `user_id`"]);
+}
+
+#[test]
 fn every_kind_of_state_is_checked() {
     fn events(pairs: &DStream<(u8, Millis)>) -> EventStream<(u8, Millis)> {
         pairs.event_time(|_| Time::EPOCH, SECOND)

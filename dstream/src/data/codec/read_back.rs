@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::error::CodecError;
 use super::raw_value::RawValue;
+use super::tag;
 use super::value::{decode, to_vec};
 
 /// Every value is checked until this many bytes have been.
@@ -19,12 +20,13 @@ const EXACT_LENGTHS: usize = 448;
 
 /// Decodes some of the values of one type that were just encoded, and compares.
 ///
-/// It takes the first values, a small share of the rest, and each value whose length is new, since
-/// that is how another variant or a first `Some` shows.
+/// It takes the first values, a small share of the rest, and each value whose length or number of
+/// `None`s is new, since that is how another variant or a first `Some` shows.
 pub(crate) struct ReadBack {
     /// Grows with the bytes written and shrinks with those checked.
     credit: i64,
-    is_length_seen: [bool; EXACT_LENGTHS + usize::BITS as usize],
+    /// For each length, a bit for each number of `None`s that it has come with, modulo 8.
+    seen: [u8; EXACT_LENGTHS + usize::BITS as usize],
 }
 
 impl ReadBack {
@@ -56,11 +58,15 @@ impl ReadBack {
     fn samples(&mut self, encoded: &[u8]) -> bool {
         let len = encoded.len();
         let class = if len < EXACT_LENGTHS { len } else { EXACT_LENGTHS + len.ilog2() as usize };
+        // `Some` of a small number is as long as `None`.
+        let short = if len < EXACT_LENGTHS { encoded } else { &[] };
+        let nones = short.iter().filter(|&&byte| byte == tag::NONE).count();
+        let bit = 1 << (nones % 8);
         self.credit += len as i64;
-        if self.credit < 0 && self.is_length_seen[class] {
+        if self.credit < 0 && self.seen[class] & bit != 0 {
             return false;
         }
-        self.is_length_seen[class] = true;
+        self.seen[class] |= bit;
         self.credit -= SAMPLING * (len as i64 + OVERHEAD);
         true
     }
@@ -68,7 +74,7 @@ impl ReadBack {
 
 impl Default for ReadBack {
     fn default() -> Self {
-        Self { credit: SAMPLING * FIRST_BYTES, is_length_seen: [false; _] }
+        Self { credit: SAMPLING * FIRST_BYTES, seen: [0; _] }
     }
 }
 
