@@ -14,6 +14,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::event_time::{CLOSER, all_operators, histories, model};
+use crate::lifecycle::FailsOnce;
 use crate::*;
 
 /// A port below the range that the system hands out, so that nothing takes it before it is bound.
@@ -317,6 +318,53 @@ fn a_panic_in_one_process_is_an_error_in_all() {
     for job in &jobs {
         assert_says(job.await_termination().unwrap_err(), &["in process 1", "panicked: boom"]);
     }
+}
+
+#[test]
+fn in_any_process_an_outputs_error_is_retried_and_its_panic_is_not() {
+    for (process, panics) in [(0, false), (0, true), (1, false), (1, true)] {
+        let jobs = cluster(2);
+        let flaky = FailsOnce::new(panics);
+        for (index, job) in jobs.iter().enumerate() {
+            let flaky = flaky.clone();
+            job.rate_stream(1)
+                .foreach_partition(
+                    move |_, _| if index == process { flaky.attempt() } else { Ok(()) },
+                )
+                .retry_for(HOUR);
+        }
+        start_all(&jobs);
+        flaky.assert_only_an_error_was_retried(jobs[0].advance(1));
+    }
+}
+
+#[test]
+fn process_0_alone_loads_a_table_and_all_see_its_version_also_in_a_replay() {
+    let dir = tempfile::tempdir().unwrap();
+    // Returns the version that each of the four workers saw in each batch.
+    let run = |first_version: u64, now: i64, crashes_at: Time| {
+        let peers = addresses(2);
+        let jobs = [0, 1].map(|index| resumed(member(&peers, index).workers(2), now, dir.path()));
+        let mut outputs = Vec::new();
+        for (index, job) in jobs.iter().enumerate() {
+            let mut versions = first_version..;
+            let table = LookupTable::reloading(SECOND, move || {
+                assert_eq!(index, 0, "another process has loaded the table");
+                Ok([((), versions.next().unwrap())])
+            });
+            let on_each_worker = job.rate_stream(1).glom().map(|_| ((), ()));
+            let versions = on_each_worker.lookup(&table).filter_map(|(_, ((), row))| row);
+            outputs.push(job.capture(&versions));
+            versions.foreach_batch(move |batch, _| {
+                if batch.time == crashes_at { Err("crash".into()) } else { Ok(()) }
+            });
+        }
+        start_all(&jobs);
+        assert_says(jobs[0].advance(2).unwrap_err(), &["crash"]);
+        outputs[0].take_records()
+    };
+    assert_eq!(run(1, 0, Time::from_millis(2000)), [[1; 4], [2; 4]]);
+    assert_eq!(run(100, 2, Time::from_millis(4000)), [[2; 4], [100; 4], [101; 4]]);
 }
 
 #[test]

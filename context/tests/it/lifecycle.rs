@@ -2,6 +2,7 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use microbeat::prelude::*;
@@ -159,6 +160,88 @@ fn a_stop_that_cannot_finish_ends_at_its_deadline() {
     let _never_read = job.queue_stream(vec![vec![1]; 5]).to_channel(1);
     job.start().unwrap();
     assert!(matches!(job.stop_gracefully(), Err(Error::StopTimedOut(_))));
+}
+
+#[test]
+fn a_graceful_stop_that_is_cut_short_gives_a_stuck_closure_two_seconds() {
+    let job = TestJob::new(conf(1).stop_timeout(HOUR), SECOND).unwrap();
+    let (entered, has_entered) = crossbeam_channel::unbounded();
+    let (_keep_stuck, stuck) = crossbeam_channel::unbounded::<()>();
+    job.queue_stream(vec![vec![1]]).foreach_batch(move |_, _| {
+        entered.send(())?;
+        Ok(stuck.recv()?)
+    });
+    job.start().unwrap();
+    job.request_stop();
+    has_entered.recv().unwrap();
+    assert!(matches!(job.stop_now(), Err(Error::StopTimedOut(waited)) if waited == 2 * SECOND));
+    assert_eq!(job.state(), ContextState::Stopped);
+}
+
+/// An output whose first attempt returns an error or panics, and whose later ones succeed.
+#[derive(Clone)]
+pub(crate) struct FailsOnce {
+    panics: bool,
+    attempts: Arc<AtomicU32>,
+}
+
+impl FailsOnce {
+    pub(crate) fn new(panics: bool) -> Self {
+        Self { panics, attempts: Arc::default() }
+    }
+
+    pub(crate) fn attempt(&self) -> Result<(), BoxError> {
+        match self.attempts.fetch_add(1, Ordering::SeqCst) {
+            0 if self.panics => panic!("boom"),
+            0 => Err("not yet".into()),
+            _ => Ok(()),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_only_an_error_was_retried(&self, outcome: Result<(), Error>) {
+        let attempts = self.attempts.load(Ordering::SeqCst);
+        if self.panics {
+            assert_says(outcome.unwrap_err(), &["panicked: boom"]);
+            assert_eq!(attempts, 1);
+        } else {
+            outcome.unwrap();
+            assert_eq!(attempts, 2);
+        }
+    }
+}
+
+#[test]
+fn an_outputs_error_is_retried_and_its_panic_is_not() {
+    for panics in [false, true] {
+        // Worker 2 does not exist, and stands for the one place where whole batches are output.
+        for place in 0..3 {
+            let job = job(2);
+            let numbers = job.queue_stream(vec![vec![1, 2]]);
+            let flaky = FailsOnce::new(panics);
+            let attempt = flaky.clone();
+            let output = if place == 2 {
+                numbers.foreach_batch(move |_, _| attempt.attempt())
+            } else {
+                numbers.foreach_partition_with(Ok, move |&mut worker, _, _| {
+                    if worker == place { attempt.attempt() } else { Ok(()) }
+                })
+            };
+            output.retry_for(HOUR);
+            flaky.assert_only_an_error_was_retried(job.advance(1));
+        }
+    }
+}
+
+#[test]
+fn a_panic_is_not_retried_for_the_sake_of_another_workers_error() {
+    let job = job(2);
+    let outputs = [FailsOnce::new(false), FailsOnce::new(true)];
+    let panicking = outputs[1].clone();
+    job.queue_stream(vec![vec![1, 2]])
+        .foreach_partition_with(Ok, move |&mut worker, _, _| outputs[worker].attempt())
+        .retry_for(HOUR);
+    panicking.assert_only_an_error_was_retried(job.advance(1));
 }
 
 #[test]

@@ -11,12 +11,15 @@ mod files;
 mod lifecycle;
 mod new_code;
 mod overload;
+mod random_pipelines;
 mod recovery;
 mod released_sources;
 mod released_state;
 mod simulation;
 mod sockets;
+mod storage;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use crossbeam_channel::Receiver;
@@ -42,6 +45,13 @@ fn resumed(conf: StreamingConf, now: i64, checkpoint: &Path) -> TestJob {
     job
 }
 
+/// Starts the job, runs so many batches, and stops it at once.
+fn run_batches(job: &TestJob, batches: usize) -> Result<(), microbeat::Error> {
+    job.start()?;
+    job.advance(batches)?;
+    job.stop_now()
+}
+
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
@@ -54,12 +64,14 @@ fn events(ssc: &StreamingContext) -> Receiver<Event> {
 
 /// The messages of the notices so far.
 fn notices(events: &Receiver<Event>) -> String {
-    events
-        .try_iter()
-        .filter_map(|event| {
-            if let Event::Notice(notice) = event { Some(notice.message + "\n") } else { None }
-        })
-        .collect()
+    let mut messages = String::new();
+    for event in events.try_iter() {
+        if let Event::Notice(notice) = event {
+            messages += &notice.message;
+            messages.push('\n');
+        }
+    }
+    messages
 }
 
 #[track_caller]
@@ -75,6 +87,15 @@ fn names(dir: &Path) -> Vec<String> {
         .collect();
     names.sort();
     names
+}
+
+fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for name in names(dir) {
+        let content = std::fs::read(dir.join(&name)).unwrap();
+        files.insert(name, content);
+    }
+    files
 }
 
 /// Each saved batch in `dir`, with its sorted lines.

@@ -1,6 +1,5 @@
 //! A checkpoint meets a program that has changed.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use microbeat::prelude::*;
@@ -37,13 +36,6 @@ struct Flattened {
     inner: Shrunk,
 }
 
-pub(crate) fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
-    names(dir)
-        .into_iter()
-        .map(|name| (name.clone(), std::fs::read(dir.join(name)).unwrap()))
-        .collect()
-}
-
 /// Applies the writes, where `None` removes, and returns the whole state.
 fn write<K: microbeat::Key, S: Storable>(
     conf: StreamingConf,
@@ -53,10 +45,13 @@ fn write<K: microbeat::Key, S: Storable>(
     let job = resumed(conf, 0, dir);
     let state = job.queue_stream(vec![writes]).map_with_state(|_, value, state| {
         state.remove();
-        value?.map(|value| state.update(value))
+        if let Some(value) = value? {
+            state.update(value);
+        }
+        None::<()>
     });
     let snapshots = job.capture_in_order(&state.state_snapshots());
-    job.advance(1).and_then(|()| job.stop_now())?;
+    run_batches(&job, 1)?;
     Ok(snapshots.take_records().concat())
 }
 
@@ -83,7 +78,8 @@ fn a_key_that_has_gained_a_field_can_still_be_removed() {
 #[test]
 fn state_that_would_lose_something_is_refused_and_left_untouched() {
     let dir = with_old_state();
-    let (dir, before) = (dir.path(), contents(dir.path()));
+    let dir = dir.path();
+    let before = contents(dir);
     let way_out = "discard_state(\"map_with_state\")";
     assert_says(write::<u8, Shrunk>(conf(2), dir, vec![]).unwrap_err(), &["field `note`", way_out]);
     assert_says(
@@ -98,7 +94,8 @@ fn state_that_would_lose_something_is_refused_and_left_untouched() {
     let start = |interval, name: &str| {
         let job = TestJob::new(conf(1), interval).unwrap();
         job.capture(&job.queue_stream(vec![vec![0]]).window(interval, interval).named(name));
-        job.checkpoint(dir).and_then(|()| job.start()).unwrap_err()
+        job.checkpoint(dir).unwrap();
+        job.start().unwrap_err()
     };
     assert_says(start(SECOND, "other"), &["nothing in the graph has that name", way_out]);
     assert_says(start(SECOND, "map_with_state"), &["now belongs to a window", way_out]);
@@ -127,7 +124,7 @@ fn a_new_operator_starts_from_its_initial_state_once_and_a_changed_window_is_ref
             );
         }
         let output = job.capture(&both.map(|(_, n)| n));
-        job.advance(1).and_then(|()| job.stop_now()).map(|()| output.take_records().concat())
+        run_batches(&job, 1).map(|()| output.take_records().concat())
     };
     assert_eq!(
         [run(0, 9, false), run(1, 9, true), run(2, 9, true)].map(Result::unwrap),

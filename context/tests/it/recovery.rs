@@ -15,8 +15,9 @@ fn crash_after_output<T: microbeat::Storable>(stream: &DStream<T>) {
 
 #[test]
 fn an_uncommitted_batch_comes_again_with_its_time_and_records() {
-    let (dir, checkpoint, out) =
-        (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let checkpoint = tempfile::tempdir().unwrap();
+    let out = tempfile::tempdir().unwrap();
     append(dir.path().join("a"), numbered(0..20_000));
     append(dir.path().join("b.gz"), gzip(&numbered(20_000..40_000)));
     let build = |workers, now| {
@@ -50,7 +51,8 @@ fn a_replay_never_reads_other_bytes() {
         (|file| std::fs::write(file, "a"), "has changed"),
     ];
     for (mishap, complaint) in mishaps {
-        let (dir, checkpoint) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let dir = tempfile::tempdir().unwrap();
+        let checkpoint = tempfile::tempdir().unwrap();
         append(dir.path().join("input"), "a\nb\n");
         let job = resumed(conf(1), 0, checkpoint.path());
         crash_after_output(&job.text_file_stream(dir.path()));
@@ -65,7 +67,8 @@ fn a_replay_never_reads_other_bytes() {
 
 #[test]
 fn a_bad_file_can_be_mended_and_the_job_restarted() {
-    let (dir, checkpoint) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let checkpoint = tempfile::tempdir().unwrap();
     let run = |content: &[u8]| {
         std::fs::write(dir.path().join("a"), content).unwrap();
         let job = resumed(conf(2), 0, checkpoint.path());
@@ -81,13 +84,14 @@ fn receivers_write_ahead_unless_told_not_to() {
     for (level, expected) in
         [(StorageLevel::MemoryAndDisk, vec![1, 2]), (StorageLevel::MemoryOnly, vec![2])]
     {
-        let (checkpoint, mut output) = (tempfile::tempdir().unwrap(), Vec::new());
+        let checkpoint = tempfile::tempdir().unwrap();
+        let mut output = Vec::new();
         for run in 1..=2 {
             let job = resumed(conf(run), 0, checkpoint.path());
             let (sender, numbers) = job.channel_stream();
             let captured = job.capture(&numbers.storage_level(level));
             sender.send(run).unwrap();
-            job.start().and_then(|()| job.advance(run - 1)).and_then(|()| job.stop_now()).unwrap();
+            run_batches(&job, run - 1).unwrap();
             output.extend(captured.take_records().concat());
         }
         assert_eq!(output, expected);
@@ -102,7 +106,8 @@ fn windows_stay_open_and_in_phase_across_a_stop_and_a_day_of_downtime() {
         (job.capture(&job.queue_stream(input).window(10 * SECOND, 10 * SECOND)), events(&job), job)
     };
     let (windows, _, job) = build(3, vec![vec![1]]);
-    job.start().and_then(|()| job.stop_gracefully()).unwrap();
+    job.start().unwrap();
+    job.stop_gracefully().unwrap();
     assert_eq!(windows.take(), []);
     let (windows, events, job) = build(86_400, vec![vec![2]]);
     job.advance(3).unwrap();
@@ -115,8 +120,8 @@ fn windows_stay_open_and_in_phase_across_a_stop_and_a_day_of_downtime() {
 
 #[test]
 fn an_idle_batch_writes_nothing_and_a_small_change_little() {
-    let (checkpoint, queue) =
-        (tempfile::tempdir().unwrap(), BatchQueue::from(vec![(0..20_000).collect()]));
+    let checkpoint = tempfile::tempdir().unwrap();
+    let queue = BatchQueue::from(vec![(0..20_000).collect()]);
     let job = resumed(conf(2), 0, checkpoint.path());
     let keys = job.queue_stream(&queue);
     job.capture(&running_totals::<u32>(&keys));
@@ -124,7 +129,7 @@ fn an_idle_batch_writes_nothing_and_a_small_change_little() {
         &keys
             .key_by(|&key| key)
             .update_state_by_key(|_, new, n| Some(n.unwrap_or(0) + new.len()))
-            .filter(|_| false),
+            .filter(|&(_, count)| count == 0),
     );
     let size = || {
         names(checkpoint.path())
@@ -149,7 +154,8 @@ fn one_job_at_a_time_has_a_checkpoint_and_another_can_wait_for_it() {
         job.capture(&job.rate_stream(1));
         job
     };
-    let (first, patient) = (build(conf(1)), build(conf(1).wait_for_checkpoint(HOUR)));
+    let first = build(conf(1));
+    let patient = build(conf(1).wait_for_checkpoint(HOUR));
     first.start().unwrap();
     std::thread::scope(|scope| {
         let waiting = scope.spawn(|| patient.start());
@@ -173,7 +179,8 @@ fn from_checkpoint_insists_on_one_and_takes_its_interval() {
     );
     let job = TestJob::new(conf(1), HOUR).unwrap();
     job.capture(&job.rate_stream(0));
-    job.checkpoint(&dir).and_then(|()| job.start()).and_then(|()| job.stop_now()).unwrap();
+    job.checkpoint(&dir).unwrap();
+    run_batches(&job, 0).unwrap();
     assert_eq!(StreamingContext::from_checkpoint(conf(1), &dir).unwrap().batch_interval(), HOUR);
 }
 
@@ -194,10 +201,7 @@ fn logged_input_goes_whole_into_the_first_batch_whatever_the_budget() {
         let (sender, lines) = job.channel_stream();
         let output = job.capture(&lines);
         sender.send_all(vec!["x".repeat(1000); records]).unwrap();
-        job.start()
-            .and_then(|()| job.advance(usize::from(records == 0)))
-            .and_then(|()| job.stop_now())
-            .unwrap();
+        run_batches(&job, usize::from(records == 0)).unwrap();
         output.take_records().concat().len()
     });
     assert_eq!(sizes, [0, 2000, 0]);
@@ -212,21 +216,22 @@ fn compaction_drops_logged_input_once_it_is_committed() {
         let counts = job.capture(&lines.count());
         job.start().unwrap();
         sender.send_all(vec!["x".repeat(1 << 20); records]).unwrap();
-        job.advance(1).and_then(|()| job.stop_now()).unwrap();
+        job.advance(1).unwrap();
+        job.stop_now().unwrap();
         counts.take_records().concat()
     });
     assert_eq!(counts, [[20], [0]]);
-    assert!(crate::new_code::contents(checkpoint.path()).values().all(|file| file.len() < 1000));
+    assert!(contents(checkpoint.path()).values().all(|file| file.len() < 1000));
 }
 
 #[test]
 fn a_sudden_stop_logs_every_batch_that_a_queue_has_accepted() {
     let checkpoint = tempfile::tempdir().unwrap();
     let outputs = [vec![vec![1], vec![2], vec![3]], vec![]].map(|batches| {
-        let (ticks, job) =
-            (usize::from(batches.is_empty()), resumed(conf(1), 0, checkpoint.path()));
+        let ticks = usize::from(batches.is_empty());
+        let job = resumed(conf(1), 0, checkpoint.path());
         let output = job.capture(&job.queue_stream(batches));
-        job.start().and_then(|()| job.advance(ticks)).and_then(|()| job.stop_now()).unwrap();
+        run_batches(&job, ticks).unwrap();
         output.take_records().concat()
     });
     assert_eq!(outputs, [vec![], vec![1, 2, 3]]);
@@ -234,7 +239,8 @@ fn a_sudden_stop_logs_every_batch_that_a_queue_has_accepted() {
 
 #[test]
 fn logged_input_that_gives_no_record_is_committed_too() {
-    let (checkpoint, (server, port)) = (tempfile::tempdir().unwrap(), crate::sockets::server());
+    let checkpoint = tempfile::tempdir().unwrap();
+    let (server, port) = crate::sockets::server();
     let job = resumed(conf(1), 0, checkpoint.path());
     job.capture(&job.socket_format_stream("127.0.0.1", port, Format::<u8>::json()));
     let events = events(&job);
@@ -250,7 +256,9 @@ fn logged_input_that_gives_no_record_is_committed_too() {
 
 #[test]
 fn an_uncommitted_batch_is_read_where_it_was_after_the_path_has_changed() {
-    let [old, new, checkpoint] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let old = tempfile::tempdir().unwrap();
+    let new = tempfile::tempdir().unwrap();
+    let checkpoint = tempfile::tempdir().unwrap();
     append(old.path().join("a"), "old\n");
     append(new.path().join("a"), "new\n");
     let job = resumed(conf(1), 0, checkpoint.path());
@@ -265,14 +273,17 @@ fn an_uncommitted_batch_is_read_where_it_was_after_the_path_has_changed() {
 #[test]
 fn a_bad_line_can_be_mended_though_its_file_shares_a_stream_with_a_channel() {
     for (workers, sent) in [(2, &[][..]), (1, &["y"])] {
-        let [dir, checkpoint] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let dir = tempfile::tempdir().unwrap();
+        let checkpoint = tempfile::tempdir().unwrap();
         let run = |content: &str, sent: &[&str]| {
             std::fs::write(dir.path().join("a"), content).unwrap();
             let job = resumed(conf(workers), 0, checkpoint.path());
             // In this order, the channel's record is read first.
             let file = job.text_file_stream(dir.path());
             let (sender, channel) = job.channel_stream();
-            sent.iter().for_each(|&line| sender.send(Text::from(line)).unwrap());
+            for &line in sent {
+                sender.send(Text::from(line)).unwrap();
+            }
             let numbers = file.union(&channel).try_map(|line| Ok(line.parse::<u8>()?));
             let policy = if content.contains('x') { OnBadRecord::Stop } else { OnBadRecord::Skip };
             let numbers = job.capture(&numbers.on_bad_record(policy));
@@ -285,7 +296,8 @@ fn a_bad_line_can_be_mended_though_its_file_shares_a_stream_with_a_channel() {
 
 #[test]
 fn a_dated_backup_beside_the_output_is_not_taken_for_a_batch() {
-    let (out, job) = (tempfile::tempdir().unwrap(), job(1));
+    let out = tempfile::tempdir().unwrap();
+    let job = job(1);
     std::fs::create_dir(out.path().join("counts-20270101083000")).unwrap();
     job.queue_stream(vec![vec![1]]).save_as_text_files(out.path().join("counts"));
     job.advance(1).unwrap();

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use microbeat::input::Sender;
 use microbeat::prelude::*;
@@ -19,64 +19,25 @@ use microbeat::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::storage::{Files, Simulated, every_fault, fixture, format_version, is_injected};
+
 const SECOND: Duration = Duration::from_secs(1);
 
 /// The second of the batch that the fixture has sealed and not committed.
-pub(crate) const SEALED: i64 = 71;
+const SEALED: i64 = 71;
 /// The fixture has logged this second's queue and channel input, and no batch has taken it.
 const LOGGED: i64 = SEALED + 1;
 /// The expected output ends with this second, when all the fixture's windows have closed.
-pub(crate) const LAST: i64 = 92;
+const LAST: i64 = 92;
 
-#[derive(Default)]
-pub(crate) struct MemoryStorage {
-    pub(crate) files: Mutex<BTreeMap<String, Vec<u8>>>,
-}
-
-impl MemoryStorage {
-    /// A copy of the checkpoint that the release wrote.
-    pub(crate) fn released() -> Self {
-        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/checkpoint-v1-states");
-        let mut files = BTreeMap::new();
-        for entry in fs::read_dir(dir).unwrap() {
-            let entry = entry.unwrap();
-            files.insert(entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
-        }
-        Self { files: Mutex::new(files) }
-    }
-}
-
-impl Storage for MemoryStorage {
-    fn locate(&self, name: &str) -> String {
-        format!("memory/{name}")
-    }
-
-    fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.files.lock().keys().cloned().collect())
-    }
-
-    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
-        self.files.lock().get(name).cloned().ok_or(io::ErrorKind::NotFound.into())
-    }
-
-    fn create(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        let mut files = self.files.lock();
-        if files.contains_key(name) {
-            return Err(io::ErrorKind::AlreadyExists.into());
-        }
-        files.insert(name.to_owned(), content.to_vec());
-        Ok(())
-    }
-
-    fn delete(&self, name: &str) -> io::Result<()> {
-        self.files.lock().remove(name).ok_or(io::ErrorKind::NotFound)?;
-        Ok(())
-    }
+/// A copy of the checkpoint that the release wrote.
+fn released() -> Files {
+    fixture("checkpoint-v1-states")
 }
 
 /// What the job's streams have output, over any number of runs: a line for each stream and second.
 #[derive(Clone, Default)]
-pub(crate) struct Transcript(Arc<Mutex<BTreeMap<(i64, &'static str), String>>>);
+struct Transcript(Arc<Mutex<BTreeMap<(i64, &'static str), String>>>);
 
 impl Transcript {
     fn record<T: Storable + Debug + Ord>(&self, name: &'static str, stream: &DStream<T>) {
@@ -99,7 +60,7 @@ impl Transcript {
 
     /// Compares with what the release's undisturbed run gave for the seconds `SEALED..=until`.
     #[track_caller]
-    pub(crate) fn assert_as_released(&self, until: i64) {
+    fn assert_as_released(&self, until: i64) {
         let expected: Vec<_> = include_str!("../fixtures/checkpoint-v1-states.txt")
             .lines()
             .take_while(|line| second_of(line) <= until)
@@ -349,7 +310,7 @@ fn push_input(queue: &BatchQueue<u64>, sender: &Sender<String>, second: i64) {
 ///
 /// The sources go by the clock, so `now` must be the second of the last batch that `storage` has
 /// sealed. That is [`SEALED`] for the fixture itself.
-pub(crate) fn resume(
+fn resume(
     storage: Arc<dyn Storage>,
     workers: usize,
     now: i64,
@@ -371,7 +332,7 @@ pub(crate) fn resume(
 fn every_kind_of_released_state_resumes_on_any_number_of_workers() {
     for workers in [1, 2, 4] {
         let transcript = Transcript::default();
-        resume(Arc::new(MemoryStorage::released()), workers, SEALED, LAST, &transcript).unwrap();
+        resume(Simulated::holding(released()), workers, SEALED, LAST, &transcript).unwrap();
         transcript.assert_as_released(LAST);
     }
 }
@@ -381,11 +342,32 @@ fn released_state_survives_a_second_restart() {
     for (first_workers, second_workers, restart) in
         [(1, 4, LOGGED), (2, 1, LOGGED + 1), (4, 2, LOGGED + 3)]
     {
-        let storage = Arc::new(MemoryStorage::released());
+        let storage = Simulated::holding(released());
         let transcript = Transcript::default();
         resume(storage.clone(), first_workers, SEALED, restart, &transcript).unwrap();
         resume(storage, second_workers, restart, LAST, &transcript).unwrap();
         transcript.assert_as_released(LAST);
+    }
+}
+
+#[test]
+fn a_fault_at_any_step_of_the_migration_changes_no_output() {
+    for (step, fault) in every_fault() {
+        let storage = Simulated::failing(released(), step, fault);
+        let transcript = Transcript::default();
+        let workers = 1 + step as usize % 2;
+        let Err(error) = resume(storage.clone(), workers, SEALED, LOGGED, &transcript) else {
+            assert!(!storage.has_failed(), "the fault at step {step} went unnoticed");
+            assert!(storage.files().values().all(|file| format_version(file) == 2));
+            break;
+        };
+        assert!(is_injected(&error), "{fault:?} at step {step}: {error}");
+        let now = storage.last_sealed_second().unwrap_or(SEALED);
+        // Neighbouring steps leave much the same files, so only some wait for all windows to close.
+        let until = if step % 8 == 0 { LAST } else { LOGGED + 1 };
+        resume(Simulated::holding(storage.files()), 3 - workers, now, until, &transcript)
+            .unwrap_or_else(|error| panic!("{fault:?} at step {step}: {error}"));
+        transcript.assert_as_released(until);
     }
 }
 
@@ -395,8 +377,7 @@ fn write_fixture() {
     let out = Path::new(env!("CARGO_TARGET_TMPDIR"));
 
     let transcript = Transcript::default();
-    let undisturbed =
-        FixtureJob::new(Arc::new(MemoryStorage::default()), 1, 0, &transcript).unwrap();
+    let undisturbed = FixtureJob::new(Arc::new(Simulated::default()), 1, 0, &transcript).unwrap();
     for second in 1..=LAST {
         push_input(&undisturbed.queue, &undisturbed.sender, second);
         undisturbed.job.advance(1).unwrap();
@@ -405,7 +386,7 @@ fn write_fixture() {
     lines.retain(|line| second_of(line) >= SEALED);
     fs::write(out.join("checkpoint-v1-states.txt"), lines.join("\n") + "\n").unwrap();
 
-    let storage = Arc::new(MemoryStorage::default());
+    let storage = Arc::new(Simulated::default());
     let FixtureJob { job, queue, sender, words } =
         FixtureJob::new(storage.clone(), 3, 0, &Transcript::default()).unwrap();
     let late_queue = queue.clone();
@@ -423,7 +404,7 @@ fn write_fixture() {
     }
     let dir = out.join("checkpoint-v1-states");
     fs::create_dir(&dir).unwrap();
-    for (name, content) in storage.files.lock().iter() {
+    for (name, content) in storage.files() {
         fs::write(dir.join(name), content).unwrap();
     }
 }

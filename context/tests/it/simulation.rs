@@ -1,96 +1,16 @@
 //! Crashes and failures at every step of the storage, against the output of an undisturbed run.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 
+use microbeat::Error;
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
-use microbeat::{Error, Storage};
 use parking_lot::Mutex;
 
+pub(crate) use crate::storage::Simulated;
+use crate::storage::{every_fault, is_injected};
 use crate::*;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
-    /// This step and all later ones fail, and deletions that were not yet durable are undone.
-    Crash,
-    /// This step fails, as on a full disk.
-    Error,
-}
-
-#[derive(Default)]
-pub(crate) struct Disk {
-    pub(crate) files: BTreeMap<String, Vec<u8>>,
-    unsynced_deletions: Vec<(String, Vec<u8>)>,
-    steps: u64,
-    fault: Option<(u64, Fault)>,
-    is_dead: bool,
-    /// Chooses how much of a failed write is left.
-    seed: u64,
-}
-
-#[derive(Default)]
-pub(crate) struct Simulated(pub(crate) Mutex<Disk>);
-
-impl Disk {
-    fn step(&mut self) -> io::Result<()> {
-        self.steps += 1;
-        let fault = self.fault.filter(|&(step, _)| step == self.steps).map(|(_, fault)| fault);
-        if fault == Some(Fault::Crash) {
-            self.is_dead = true;
-            self.files.extend(self.unsynced_deletions.drain(..).step_by(2));
-        }
-        if self.is_dead || fault.is_some() {
-            Err(io::ErrorKind::StorageFull.into())
-        } else {
-            Ok(())
-        }
-    }
-}
-
-impl Storage for Simulated {
-    fn locate(&self, name: &str) -> String {
-        format!("simulated/{name}")
-    }
-
-    fn list(&self) -> io::Result<Vec<String>> {
-        let mut disk = self.0.lock();
-        disk.step().map(|()| disk.files.keys().cloned().collect())
-    }
-
-    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
-        let mut disk = self.0.lock();
-        disk.step()
-            .and_then(|()| disk.files.get(name).cloned().ok_or(io::ErrorKind::NotFound.into()))
-    }
-
-    fn create(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        let mut disk = self.0.lock();
-        let (was_dead, outcome) = (disk.is_dead, disk.step());
-        if disk.files.contains_key(name) {
-            return outcome.and(Err(io::ErrorKind::AlreadyExists.into()));
-        }
-        let left = match disk.seed % 4 {
-            _ if outcome.is_ok() => Some(content.len()),
-            0 => None,
-            1 => Some(content.len()),
-            _ => Some(disk.seed as usize * 7919 % content.len()),
-        };
-        disk.files.extend(
-            left.filter(|_| !was_dead).map(|length| (name.to_owned(), content[..length].to_vec())),
-        );
-        outcome.inspect(|()| disk.unsynced_deletions.clear())
-    }
-
-    fn delete(&self, name: &str) -> io::Result<()> {
-        let mut disk = self.0.lock();
-        disk.step()?;
-        let file = disk.files.remove_entry(name).ok_or(io::ErrorKind::NotFound)?;
-        disk.unsynced_deletions.push(file);
-        Ok(())
-    }
-}
 
 /// Enough for the log to be compacted.
 const BATCHES: i64 = 68;
@@ -120,7 +40,8 @@ pub(crate) fn run(
         tag(
             3,
             &pairs.update_state_by_key(|_, new, n| {
-                Some(n.unwrap_or(0) + new.len() as u64).filter(|n| n % 5 != 0)
+                let count = n.unwrap_or(0) + new.len() as u64;
+                if count.is_multiple_of(5) { None } else { Some(count) }
             }),
         ),
     ]);
@@ -134,9 +55,7 @@ pub(crate) fn run(
         );
         Ok(())
     });
-    job.start()?;
-    job.advance((until - now) as usize)?;
-    job.stop_now()
+    run_batches(&job, (until - now) as usize)
 }
 
 #[test]
@@ -145,29 +64,23 @@ fn a_fault_at_any_step_changes_no_output() {
     run(&Arc::default(), 1, 0, BATCHES, &expected).unwrap();
     // Compaction comes at the 64th batch. The faults strike a first start, and a restart before that.
     for (from, until) in [(0, 3), (61, 66)] {
-        let (base, outputs_before) =
-            (Arc::<Simulated>::default(), Arc::<Mutex<Outputs>>::default());
-        (from > 0).then(|| run(&base, 2, 0, from, &outputs_before).unwrap());
-        for (step, fault) in (1..).flat_map(|step| [(step, Fault::Crash), (step, Fault::Error)]) {
-            let seed = step + u64::from(fault == Fault::Error);
-            let disk = Arc::new(Simulated(Mutex::new(Disk {
-                files: base.0.lock().files.clone(),
-                fault: Some((step, fault)),
-                seed,
-                ..Disk::default()
-            })));
+        let base = Arc::<Simulated>::default();
+        let outputs_before = Arc::<Mutex<Outputs>>::default();
+        if from > 0 {
+            run(&base, 2, 0, from, &outputs_before).unwrap();
+        }
+        for (step, fault) in every_fault() {
+            let disk = Simulated::failing(base.files(), step, fault);
             let outputs = Arc::new(Mutex::new(outputs_before.lock().clone()));
-            if run(&disk, 1, from, until, &outputs).is_ok() {
-                assert!(disk.0.lock().steps < step, "the fault at step {step} went unnoticed");
-                assert!(from == 0 || disk.0.lock().files.len() < 10, "the log was not compacted");
+            let Err(error) = run(&disk, 1, from, until, &outputs) else {
+                assert!(!disk.has_failed(), "the fault at step {step} went unnoticed");
+                assert!(from == 0 || disk.files().len() < 10, "the log was not compacted");
                 break;
-            }
-            let files = std::mem::take(&mut disk.0.lock().files);
-            // A seal that is whole will be replayed, whether or not its write was acknowledged.
-            let seals =
-                files.values().filter(|file| is_whole(file)).filter_map(|file| sealed_second(file));
-            let now = seals.chain(outputs.lock().keys().copied()).max().unwrap_or(0);
-            let disk = Arc::new(Simulated(Mutex::new(Disk { files, ..Disk::default() })));
+            };
+            assert!(is_injected(&error), "{fault:?} at step {step}: {error}");
+            let last_output = outputs.lock().keys().copied().max();
+            let now = disk.last_sealed_second().max(last_output).unwrap_or(0);
+            let disk = Simulated::holding(disk.files());
             run(&disk, 1 + step as usize % 2, now, until + 2, &outputs)
                 .unwrap_or_else(|error| panic!("{fault:?} at step {step}: {error}"));
             assert!(
@@ -176,24 +89,4 @@ fn a_fault_at_any_step_changes_no_output() {
             );
         }
     }
-}
-
-pub(crate) const HEADER: usize = 36;
-
-fn is_whole(file: &[u8]) -> bool {
-    file.get(20..28).is_some_and(|length| {
-        u64::from_le_bytes(length.try_into().unwrap()) as usize + HEADER == file.len()
-    })
-}
-
-/// The rate source gives three records for each second that the clock moves, so the restarted clock
-/// must begin at the last batch that has its records already.
-fn sealed_second(file: &[u8]) -> Option<i64> {
-    #[derive(serde::Deserialize)]
-    enum Record {
-        Seal { time: Time },
-    }
-    microbeat_dstream::codec::decode(&file[HEADER..])
-        .ok()
-        .map(|Record::Seal { time }| time.as_millis() / 1000)
 }
