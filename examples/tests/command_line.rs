@@ -91,6 +91,26 @@ fn a_signal_stops_gracefully() {
 }
 
 #[test]
+fn a_second_signal_ends_a_job_that_is_stuck_in_an_output() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("a"), "x".repeat(2 << 20) + "\n").unwrap();
+    let mut child = example("file_word_count", ". --batch 10ms")
+        .current_dir(&dir)
+        .env("RUST_LOG", "info")
+        .spawn()
+        .unwrap();
+    // The word is larger than the pipe, which is read no further than the word's first letter.
+    let mut stdout = BufReader::new(child.stdout.take().unwrap());
+    stdout.read_until(b'x', &mut Vec::new()).unwrap();
+
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let log = BufReader::new(child.stderr.as_mut().unwrap());
+    assert!(log.lines().any(|line| line.unwrap().contains("stopping on a signal")));
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_ends(child.wait_with_output(), 1, "did not stop within 2s");
+}
+
+#[test]
 fn a_closed_standard_output_is_an_error_and_no_panic() {
     let (_, closed) = std::io::pipe().unwrap();
     assert_ends(
