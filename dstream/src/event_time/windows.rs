@@ -1,5 +1,6 @@
 //! Tumbling and sliding windows, kept as panes that are merged when a window closes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use microbeat_clock::Time;
@@ -10,60 +11,42 @@ use super::results::EventResults;
 use super::span::Span;
 use super::stream::EventStream;
 use crate::batch::Origin;
-use crate::data::{Key, Storable};
+use crate::data::{Key, Storable, Table, TableHasher};
 use crate::error::Flow;
 use crate::graph::{NodeSpec, Order};
 use crate::ops::{Combiner, common_divisor};
-use crate::state::{Keyed, List, Timer, key_state};
+use crate::state::KeyedPanes;
 use crate::worker::{Closing, Operator, Port, Signal};
-
-key_state! {
-    struct PerKey<C> {
-        /// By the time that each starts.
-        panes: List<C>,
-        /// The key is in no open window that ends at or before this time.
-        next_window: Timer,
-    }
-}
 
 struct Windows<K, C, Merge> {
     grid: Grid,
     watermark: Signal<Watermark>,
     merge: Merge,
-    keys: Keyed<K, PerKey<C>>,
+    panes: KeyedPanes<K, C>,
+    /// Sorts a chunk by pane.
+    by_pane: BTreeMap<Time, Vec<(K, C)>>,
+    hasher: TableHasher,
 }
 
 impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C> Windows<K, C, Merge> {
     fn emit(&mut self, span: Span, out: &mut Port<(Span, K, C)>) -> Flow {
-        let origin = out.closing_origin().at(span.end);
+        while self.panes.pop_before(span.start).is_some() {}
+        // Panes that no later window has are used up, and the others are copied.
         let next_start = span.start + self.grid.slide;
-        self.keys.fire(span.end, out.key_order(), |key, PerKey { panes, next_window }| {
-            let mut total = None;
-            let mut add = |value| {
-                total = Some(match total.take() {
-                    Some(so_far) => (self.merge)(so_far, value),
-                    None => value,
-                });
-            };
-            // Panes that no later window has are used up, and the others are copied.
-            panes.trim_before(span.start);
-            while let Some((_, value)) = panes.pop_before(next_start) {
-                add(value);
-            }
-            for (_, value) in panes.range(next_start..=span.end - Duration::from_micros(1)) {
-                add(value.clone());
-            }
-            next_window.set(panes.first_time().map(|first| first.max(span.end)));
-            match total {
-                Some(total) => out.give(&origin, (span, key.clone(), total)),
-                None => Ok(()),
-            }
-        })?;
-        out.flush(&origin)
+        let first = self.panes.pop_before(next_start);
+        let mut totals = first.unwrap_or_else(|| Table::new(self.hasher.clone()));
+        while let Some(mut pane) = self.panes.pop_before(next_start) {
+            totals.fold(&mut pane.drain().collect(), |first| first, &mut self.merge);
+        }
+        self.panes.copy_each(next_start..span.end, |pairs| {
+            totals.fold(pairs, |first| first, &mut self.merge)
+        });
+        let results = totals.drain().map(|(key, total)| (span, key, total));
+        out.give_by_key_from(&out.closing_origin().at(span.end), results, |(_, key, _)| key)
     }
 }
 
-impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C + 'static> Operator<(K, (Time, C))>
+impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C + 'static> Operator<((Time, K), C)>
     for Windows<K, C, Merge>
 {
     type Out = (Span, K, C);
@@ -71,20 +54,22 @@ impl<K: Key, C: Storable, Merge: FnMut(C, C) -> C + 'static> Operator<(K, (Time,
     fn push(
         &mut self,
         _: &Origin,
-        chunk: &mut Vec<(K, (Time, C))>,
+        chunk: &mut Vec<((Time, K), C)>,
         _: &mut Port<Self::Out>,
     ) -> Flow {
-        self.keys.update_each(chunk, |_, (pane, partial), PerKey { panes, next_window }| {
-            panes.merge(pane, partial, &mut self.merge);
-            next_window.set_by(pane);
-            Ok(())
-        })
+        for ((pane, key), partial) in chunk.drain(..) {
+            self.by_pane.entry(pane).or_default().push((key, partial));
+        }
+        while let Some((pane, mut pairs)) = self.by_pane.pop_first() {
+            self.panes.merge_each(pane, &mut pairs, &mut self.merge);
+        }
+        Ok(())
     }
 
     fn close(&mut self, _: &Closing<'_>, out: &mut Port<Self::Out>) -> Flow {
         let watermark = *self.watermark.get();
         let mut emitted = self.grid.last_closed(watermark.previous);
-        while let Some(first) = self.keys.first_timer() {
+        while let Some(first) = self.panes.first() {
             let end = self.grid.end_after(first.max(emitted));
             if end > watermark.current || end <= emitted {
                 break;
@@ -122,15 +107,16 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
             }
             let partials = (timely.records)
                 .map(move |(time, (key, value))| ((time.floor(pane_length, Time::EPOCH), key), value))
-                .combine_routed(functions, |router, (_, key)| router.owner(key))
-                .map(|((pane, key), partial)| (key, (pane, partial)));
+                .combine_routed(functions, |router, (_, key)| router.owner(key));
             let signature = format!("event windows of {length:?} every {slide:?}");
             let gate = timely.gate;
             partials.operator(NodeSpec::gathering(Order::Any).with_state(signature), move |assembly| Windows {
                 grid,
                 watermark: gate.watermark(assembly),
                 merge: merge.clone(),
-                keys: assembly.state.keyed_with_grain(pane_length),
+                panes: assembly.state.keyed_panes(),
+by_pane: BTreeMap::new(),
+hasher: assembly.services.hasher(),
             })
         })
     }

@@ -10,13 +10,16 @@ fn run<T: Storable, U: Storable + Ord>(
     input: Vec<Vec<T>>,
     pipeline: impl FnOnce(DStream<T>) -> DStream<U>,
 ) -> Vec<Vec<U>> {
-    let (graph, batches) = (DStreamGraph::new(secs(1)), input.len() as i64);
+    let graph = DStreamGraph::new(secs(1));
+    let batches = input.len() as i64;
     let (send, output) = std::sync::mpsc::channel();
     pipeline(graph.input(BatchQueue::from(input))).foreach_batch(move |_, mut records| {
         records.sort();
         Ok(send.send(records).unwrap())
     });
     let mut engine = Engine::start(&graph.freeze().unwrap(), Settings::new(2), Time::EPOCH).unwrap();
-    (1..=batches).for_each(|n| drop(engine.run_batch(Time::from_millis(n * 1000)).unwrap()));
+    for second in 1..=batches {
+        engine.run_batch(Time::from_millis(second * 1000)).unwrap();
+    }
     output.try_iter().collect()
 }

@@ -171,7 +171,7 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
                     reduce: reduce.clone(),
                     arrived: Vec::new(),
                     open_pane: assembly.state.keyed(),
-                    panes: assembly.state.keyed_panes(),
+                    panes: assembly.state.panes_of_pairs(),
                     totals: WindowTotals::new(
                         reduce.clone(),
                         inverse.clone(),

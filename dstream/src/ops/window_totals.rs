@@ -41,6 +41,7 @@ struct CountedPane<V> {
     /// The slot of each pair, so that only a pane's arrival needs look-ups.
     slots: Vec<SlotId>,
     /// In the older stack, the older total that is left of each pair's key without that pair.
+    /// The last pair's comes first.
     remainders: Vec<Option<V>>,
 }
 
@@ -87,7 +88,7 @@ impl<K: Key, V: Clone, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> WindowTotals<K,
             self.turn_over(window);
         } else {
             self.older_panes -= 1;
-            for (&id, remainder) in counted.slots.iter().zip(counted.remainders) {
+            for (&id, remainder) in counted.slots.iter().zip(counted.remainders.into_iter().rev()) {
                 self.slots[id as usize].older = remainder;
             }
         }
@@ -159,7 +160,6 @@ impl<K: Key, V: Clone, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> WindowTotals<K,
                 });
                 remainder
             }));
-            counted.remainders.reverse();
         }
     }
 

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashSet;
 use microbeat_clock::Time;
 
 use super::changes::{Changes, Entry, NamedChanges};
@@ -68,23 +67,13 @@ fn timed(
     Ok(views.0)
 }
 
-/// Entries by pane and key become a list of panes for each key.
+/// The pair of a pane and a key becomes the one after the other.
 fn event_windows(state: &Changes) -> Result<NamedChanges, CodecError> {
     let mut views = Views::default();
-    let mut keys = HashSet::default();
-    let mut first_pane = Time::MAX;
     for entry in state.entries() {
         let Entry { key, value } = entry?;
         let [pane, key] = RawValue(key).tuple()?;
-        let time = codec::decode(pane.0)?;
-        views.put_item("panes", key.0, ItemId { time, sequence: 0 }, RawValue(value))?;
-        keys.insert(key.0);
-        first_pane = first_pane.min(time);
-    }
-    // A timer that is early does no harm, and bytes do not tell which keys are equal.
-    let first_pane = codec::to_vec(&first_pane)?;
-    for key in keys {
-        views.put("next_window", key, RawValue(&first_pane));
+        views.put(PANES_VIEW, &[pane.0, key.0].concat(), RawValue(value));
     }
     Ok(views.0)
 }
@@ -112,23 +101,12 @@ impl Views {
         key: &[u8],
         timeline: RawValue<'_>,
     ) -> Result<(), CodecError> {
+        let mut entry_key = Vec::new();
         for (sequence, item) in (0..).zip(timeline.elements()?) {
             let [time, value] = item.tuple()?;
-            self.put_item(view, key, ItemId { time: codec::decode(time.0)?, sequence }, value)?;
+            ItemId { time: codec::decode(time.0)?, sequence }.entry_key(key, &mut entry_key)?;
+            self.put(view, &entry_key, value);
         }
-        Ok(())
-    }
-
-    fn put_item(
-        &mut self,
-        view: &str,
-        key: &[u8],
-        id: ItemId,
-        value: RawValue<'_>,
-    ) -> Result<(), CodecError> {
-        let mut entry_key = Vec::new();
-        id.entry_key(key, &mut entry_key)?;
-        self.put(view, &entry_key, value);
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use microbeat_clock::Time;
 
 use super::changes::{self, Changes, NamedChanges};
 use super::dirty_keys::{ChangedKeys, DirtyKeys};
-use super::table::{StateTable, StoredViews, hand_over};
+use super::table::{StateTable, StoredViews, equal_keys, hand_over};
 use super::timer_queue::{Queued, TimerQueue};
 use super::view::{KeyState, ViewWriter};
 use crate::data::codec::{self, CodecError, FieldCheck, ReadBack};
@@ -221,7 +221,7 @@ impl<K: Key, S: KeyState> KeyedTable<K, S> {
             let entry = slot.or_insert_with(empty).into_mut();
             let is_first = entry.state.view(index).load(id, value, &mut value_check)?;
             if !is_first && !stored.may_repeat_keys {
-                return Err(CodecError::new("two keys that were stored apart are now equal"));
+                return Err(equal_keys());
             }
             self.tracker.queue_timer(entry);
 

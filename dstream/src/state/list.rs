@@ -68,16 +68,6 @@ impl<V> List<V> {
         self.put(index, Item { time, sequence, is_stored: false, is_changed: true, value });
     }
 
-    /// Merges `value` into the last value of the same time, or else adds it.
-    #[inline]
-    pub(crate) fn merge(&mut self, time: Time, value: V, merge: impl FnOnce(V, V) -> V) {
-        let Some(index) = self.last_at(time, self.count_through(time)) else {
-            return self.insert(time, value);
-        };
-        let item = self.items.remove(index).expect("the item was just found");
-        self.put(index, Item { value: merge(item.value, value), is_changed: true, ..item });
-    }
-
     #[inline]
     pub(crate) fn first_time(&self) -> Option<Time> {
         self.items.front().map(|item| item.time)

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | [`Keyed`] | For each key, a [`key_state!`] made of views: [`Value`], [`List`] and [`Timer`] |
 //! | [`Panes`] | A list of whole batches, for windows of batch time |
+//! | [`KeyedPanes`] | A value for each pane and key, for windows of event time |
 //! | [`Replicated`] | One value that is the same on all workers |
 //!
 //! Tables hand out keys a chunk at a time and never as a lasting reference, so the store is free to
@@ -17,6 +18,7 @@ mod changes;
 mod dirty_keys;
 mod format_1;
 mod keyed;
+mod keyed_panes;
 mod list;
 mod merge;
 mod panes;
@@ -32,6 +34,7 @@ pub(crate) use changes::Entry;
 pub use changes::{Changes, NamedChanges, StateChanges};
 pub use format_1::upgrade_format_1;
 pub(crate) use keyed::Keyed;
+pub(crate) use keyed_panes::KeyedPanes;
 pub(crate) use list::List;
 pub(crate) use panes::{Pane, Panes};
 pub(crate) use replicated::Replicated;

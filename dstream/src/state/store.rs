@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::{NamedChanges, StateChanges};
 use super::keyed::{Keyed, KeyedTable};
+use super::keyed_panes::{KeyedPaneTable, KeyedPanes};
 use super::panes::{PaneLayout, PaneTable, Panes};
 use super::replicated::{Replicated, ReplicatedTable};
 use super::table::{StateTable, StoredViews};
@@ -90,19 +91,14 @@ impl NodeState<'_> {
 
     /// State by key. The node's input must be [`by_key`](crate::DStream::by_key).
     pub(crate) fn keyed<K: Key, S: KeyState>(&mut self) -> Keyed<K, S> {
-        self.keyed_with_grain(Duration::from_millis(1))
+        self.keyed_for_span(Duration::ZERO)
     }
 
-    /// Like `keyed`, with timers that are queued together if they are within one `grain`. They fire
-    /// exactly all the same, but a coarse grain is faster where few keys have the same time.
-    pub(crate) fn keyed_with_grain<K: Key, S: KeyState>(&mut self, grain: Duration) -> Keyed<K, S> {
-        let table = KeyedTable::new(self.store.hasher.clone(), grain, self.store.is_durable);
-        Keyed(self.add(table))
-    }
-
-    /// Like `keyed`, for timers that are set about `span` ahead.
+    /// Like `keyed`, for timers that are set about `span` ahead and seldom have the same time. They
+    /// are queued together if they are close, which is faster, and fire exactly all the same.
     pub(crate) fn keyed_for_span<K: Key, S: KeyState>(&mut self, span: Duration) -> Keyed<K, S> {
-        self.keyed_with_grain((span / 16).max(Duration::from_millis(1)))
+        let grain = (span / 16).max(Duration::from_millis(1));
+        Keyed(self.add(KeyedTable::new(self.store.hasher.clone(), grain, self.store.is_durable)))
     }
 
     /// Panes that any worker may hold.
@@ -111,11 +107,16 @@ impl NodeState<'_> {
     }
 
     /// Panes of pairs, each on the worker that owns its key.
-    pub(crate) fn keyed_panes<K: Key, V: Storable>(&mut self) -> Panes<(K, V)> {
+    pub(crate) fn panes_of_pairs<K: Key, V: Storable>(&mut self) -> Panes<(K, V)> {
         self.add_panes(PaneLayout {
             count_records: <[_]>::len,
             is_owned: Some(|router, (key, _)| router.owns(key)),
         })
+    }
+
+    /// Values by pane and key. Each key must be on the worker that owns it.
+    pub(crate) fn keyed_panes<K: Key, V: Storable>(&mut self) -> KeyedPanes<K, V> {
+        KeyedPanes(self.add(KeyedPaneTable::new(self.store.hasher.clone(), self.store.is_durable)))
     }
 
     /// A value that is stored as `view`, and is `initial` until it is set.

@@ -38,3 +38,7 @@ pub(super) fn hand_over(views: &mut NamedChanges, name: &str, changes: &mut Chan
         views.entry(name.to_owned()).or_default().append(std::mem::take(changes));
     }
 }
+
+pub(super) fn equal_keys() -> CodecError {
+    CodecError::new("two keys that were stored apart are now equal")
+}

@@ -20,7 +20,7 @@ pub(super) struct Queued<K> {
 
 impl<K> TimerQueue<K> {
     pub(super) fn new(grain: Duration) -> Self {
-        Self { grain: grain.max(Duration::from_micros(1)), buckets: BTreeMap::new() }
+        Self { grain, buckets: BTreeMap::new() }
     }
 
     /// Returns the bucket that the key waits in.

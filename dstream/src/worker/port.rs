@@ -125,13 +125,23 @@ impl<T: Data> Port<T> {
         records: impl IntoIterator<Item = T>,
         key_of: impl Fn(&T) -> &K,
     ) -> Flow {
-        let origin = self.closing_origin();
+        self.give_by_key_from(&self.closing_origin(), records, key_of)
+    }
+
+    /// Like `give_by_key`, for a node that goes through its keys more than once.
+    #[inline]
+    pub(crate) fn give_by_key_from<K: Key>(
+        &mut self,
+        origin: &Origin,
+        records: impl IntoIterator<Item = T>,
+        key_of: impl Fn(&T) -> &K,
+    ) -> Flow {
         if self.key_order == KeyOrder::Any {
-            return self.give_all(&origin, records);
+            return self.give_all(origin, records);
         }
         let mut records = Vec::from_iter(records);
         self.key_order.sort(&mut records, key_of);
-        self.give_all(&origin, records)
+        self.give_all(origin, records)
     }
 
     /// Like `give_all`, for no more than a chunk of records. It compiles to a tighter loop.

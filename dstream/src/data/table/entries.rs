@@ -165,6 +165,29 @@ impl<K: Hash + Eq, C> Table<K, C> {
         self.entries[..len].iter_mut().map(|entry| entry.take().expect("no gap is left"))
     }
 
+    /// Adds a key that the table does not have.
+    pub(crate) fn insert_new(&mut self, key: K, value: C) {
+        if self.len == self.entries.len() {
+            self.grow(self.len + 1);
+        }
+        if let Err(vacancy) = self.index.find(Code::of(&self.hasher, &key), |_| false) {
+            vacancy.fill(self.len);
+        }
+        self.entries[self.len] = Some((key, value));
+        self.len += 1;
+    }
+
+    pub(crate) fn get(&mut self, key: &K) -> Option<&C> {
+        let has_key = |entry: &Entry<K, C>| entry.as_ref().is_some_and(|(other, _)| other == key);
+        let is_wanted = |number| self.entries.get(number).is_some_and(has_key);
+        let number = self.index.find(Code::of(&self.hasher, key), is_wanted).ok()?;
+        self.entries[number].as_ref().map(|(_, value)| value)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &(K, C)> {
+        self.entries[..self.len].iter().flatten()
+    }
+
     pub(crate) fn newest(&self) -> Option<&(K, C)> {
         self.entries[..self.len].last()?.as_ref()
     }
