@@ -50,11 +50,26 @@ impl KeyOrder {
             items.drain(..).map(|item| (stable_hash(key_of(&item)), item)).collect();
         hashed.sort_by_key(|(hash, _)| *hash);
         for same_hash in hashed.chunk_by_mut(|(a, _), (b, _)| a == b) {
-            let (_, first) = &same_hash[0];
-            if same_hash.iter().any(|(_, item)| key_of(item) != key_of(first)) {
-                same_hash.sort_by(|(_, a), (_, b)| compare_encodings(key_of(a), key_of(b)));
-            }
+            sort_colliding(same_hash, |(_, item)| key_of(item));
         }
         items.extend(hashed.into_iter().map(|(_, item)| item));
+    }
+}
+
+/// Puts first all items of the key with the least encoding, and so on. Equal keys may encode
+/// differently, so a plain sort by encoding would reorder one key's items.
+fn sort_colliding<T, K: Eq + Serialize>(mut items: &mut [T], key_of: impl Fn(&T) -> &K) {
+    while items.iter().any(|item| key_of(item) != key_of(&items[0])) {
+        let keys = items.iter().map(&key_of);
+        let least = keys.min_by(|a, b| compare_encodings(a, b)).expect("there are two keys");
+        let is_least: Vec<bool> = items.iter().map(|item| key_of(item) == least).collect();
+        let mut placed = 0;
+        for (index, is_least) in is_least.into_iter().enumerate() {
+            if is_least {
+                items[placed..=index].rotate_right(1);
+                placed += 1;
+            }
+        }
+        items = &mut items[placed..];
     }
 }

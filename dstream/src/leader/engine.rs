@@ -14,7 +14,7 @@ use super::intake::Intake;
 use super::pool::WorkerPool;
 use super::side_inputs::{SIDE_INPUTS, SideInputs, Update};
 use crate::batch::Batch;
-use crate::error::RunError;
+use crate::error::{GraphError, RunError};
 use crate::exchange::{Inbox, Packed, Peers};
 use crate::graph::{NodeId, Role, StageId};
 use crate::notice::Notice;
@@ -120,7 +120,13 @@ impl Engine {
         let mut signatures = BTreeMap::new();
         if settings.durable {
             signatures = plan.state_signatures()?;
-            signatures.insert(SIDE_INPUTS.to_owned(), SIDE_INPUTS.to_owned());
+            for name in [SIDE_INPUTS] {
+                if signatures.insert(name.to_owned(), name.to_owned()).is_some() {
+                    let problem = "the engine keeps its own state under that name".to_owned();
+                    let operator = format!("`named({name:?})`");
+                    return Err(GraphError::Invalid { operator, problem }.into());
+                }
+            }
         }
         let mut latest_output = None;
         for (&node, committer) in &self.graph.committers {
@@ -183,8 +189,8 @@ impl Engine {
         })
     }
 
-    /// Seals the open batch and computes it. Times must increase, by multiples of the interval.
-    /// To run a batch again after a crash, read nothing and pass what it was sealed with.
+    /// Ends the open batch's input and computes it. Times must increase, by multiples of the interval.
+    /// To run a batch again after a crash, read nothing and pass the input that it had.
     pub fn close(&mut self, batch: Batch, replay: Option<SealedInput>) -> Result<Closed, RunError> {
         self.batch = batch;
         if let Some(original) = &replay {

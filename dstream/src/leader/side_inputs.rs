@@ -17,7 +17,7 @@ use crate::state::{Changes, NamedChanges, StateChanges};
 use crate::worker::{Services, SideInput};
 
 /// The name and the signature that side inputs are stored under. Every graph has it, so a program
-/// may add and remove tables freely. Each is a view, by its number in the graph.
+/// may add and remove tables. Each is a view.
 pub(super) const SIDE_INPUTS: &str = "/lookup tables";
 
 pub(super) struct SideInputs {
@@ -30,6 +30,7 @@ pub(super) struct SideInputs {
 
 struct Tracked {
     node: NodeId,
+    view: String,
     input: Arc<dyn SideInput>,
     /// The batch time of the last attempt to load.
     last_load: Time,
@@ -45,16 +46,28 @@ pub(super) struct Update {
 
 impl SideInputs {
     pub(super) fn new(services: &Services, graph: &FrozenGraph) -> Self {
-        let tracked = |(node, input): &(NodeId, Arc<dyn SideInput>)| Tracked {
-            node: *node,
-            input: input.clone(),
-            last_load: Time::MIN,
-            digest: None,
-        };
+        let all = &graph.program.side_inputs;
+        let given_name = |node: NodeId| services.plan.stage_of(node).name.as_ref();
+        let mut inputs = Vec::new();
+        for (index, (node, input)) in all.iter().enumerate() {
+            let name = given_name(*node);
+            let namesakes = all.iter().filter(|(other, _)| given_name(*other) == name);
+            let place = all[..index].iter().filter(|(other, _)| given_name(*other) == name).count();
+            // The count is part of it, so that none gets another's rows when one comes or goes.
+            let view =
+                format!("{} {}/{}", name.map_or("", |name| name), place + 1, namesakes.count());
+            inputs.push(Tracked {
+                node: *node,
+                view,
+                input: input.clone(),
+                last_load: Time::MIN,
+                digest: None,
+            });
+        }
         Self {
             services: services.clone(),
             mailbox: graph.mailbox.clone(),
-            inputs: graph.program.side_inputs.iter().map(tracked).collect(),
+            inputs,
             changes: NamedChanges::new(),
         }
     }
@@ -68,7 +81,7 @@ impl SideInputs {
     ) -> Result<Vec<Update>, RunError> {
         let mut updates = Vec::new();
         for index in 0..self.inputs.len() {
-            let saved = stored.remove(&index.to_string());
+            let saved = stored.remove(&self.inputs[index].view);
             let is_restored = begins_with_replay && self.restore(index, saved)?;
             if !is_restored {
                 self.load(index, previous)?;
@@ -125,7 +138,8 @@ impl SideInputs {
                 self.mailbox.post(Notice::logged(&operator, NoticeKind::ReloadFailed, message));
                 Ok(())
             }
-            loaded => loaded,
+            Err(error) => Err(format!("the first load of its table failed: {error}").into()),
+            Ok(()) => Ok(()),
         })
     }
 
@@ -150,7 +164,7 @@ impl SideInputs {
         }
         tracked.digest = digest;
         if settings.durable {
-            let view = self.changes.entry(index.to_string()).or_default();
+            let view = self.changes.entry(tracked.view.clone()).or_default();
             view.put(&(), &content).map_err(RunError::engine)?;
         }
         Ok(Some(Update { side_input: index, content: Arc::new(content) }))

@@ -67,7 +67,7 @@ impl<T: Storable> DStream<T> {
     }
 
     /// The `k` greatest records of each batch by `compare`, greatest first. Among equal records the
-    /// choice is arbitrary, but the same in a replay and on any number of workers.
+    /// choice goes by how they serialize, so it is the same in a replay and on any number of workers.
     #[track_caller]
     pub fn top_k_by(
         &self,

@@ -109,3 +109,17 @@ fn stored_keys_that_have_become_equal_are_refused() {
 fn a_reducing_window_reduces_stored_keys_that_have_become_equal() {
     assert_eq!(after_keys_became_equal(3, with_window, with_window).unwrap(), [("a".into(), 3)]);
 }
+
+#[test]
+fn equal_keys_that_encode_differently_keep_their_order_among_colliding_keys() {
+    let mut rig = Rig::new(1, |pairs: DStream<Pair>| {
+        let latest = pairs.map_with_state(|key, value, state: &mut State<u64>| {
+            let earlier = state.remove().unwrap_or(0);
+            state.update(value?);
+            Some((key.clone(), earlier * 10 + value?))
+        });
+        in_sequence(&latest.named("latest").filter(|(key, _)| *key == Word("kka".into())))
+    });
+    let batch = [("kka", 1), ("KKA", 2), ("kkb", 3)].map(|(key, value)| (Word(key.into()), value));
+    assert_eq!(rig.batch(batch.to_vec()), [("kka".into(), 1), ("kka".into(), chain(1, 12))]);
+}

@@ -114,3 +114,39 @@ fn an_empty_table_is_replayed_as_empty_and_without_a_load() {
     });
     assert_says(first_start.err().unwrap(), &["lookup", "away"]);
 }
+
+#[test]
+fn a_table_is_never_replayed_with_the_rows_of_another() {
+    let tables = [("a", &counting_from(0)), ("b", &counting_from(100))];
+    let mut rig = looking_up(Stored::default(), 2, &tables);
+    assert_eq!(rig.uncommitted_batch(vec![0]), [0, 100]);
+    let stored = rig.stop();
+    assert_eq!(looking_up(stored.clone(), 2, &[tables[1]]).replay(), [100]);
+    let with_new_first = [("new", &counting_from(200)), tables[0], tables[1]];
+    assert_eq!(looking_up(stored, 2, &with_new_first).replay(), [200, 0, 100]);
+}
+
+#[test]
+fn an_unnamed_table_is_loaded_afresh_once_another_has_gone() {
+    let pipeline = |tables: Vec<Table>| {
+        move |keys: DStream<u8>| {
+            let mut pairs = keys.map(|key| (key, 0));
+            for table in &tables {
+                pairs = pairs.lookup(table).map_values(|(_, row)| row.unwrap());
+            }
+            pairs
+        }
+    };
+    let mut rig = Rig::new(1, pipeline(vec![counting_from(0), counting_from(100)]));
+    assert_eq!(rig.uncommitted_batch(vec![0]), [(0, 100)]);
+    let mut rig = Rig::resume(rig.stop(), 1, pipeline(vec![counting_from(200)])).unwrap();
+    assert_eq!(rig.replay(), [(0, 200)]);
+}
+
+#[test]
+fn no_operator_may_take_the_name_that_tables_are_stored_under() {
+    let started = Rig::resume(Stored::default(), 1, |keys: DStream<u8>| {
+        keys.window(2 * SECOND, SECOND).named("/lookup tables")
+    });
+    assert_says(started.err().unwrap(), &["/lookup tables", "its own state"]);
+}
