@@ -79,11 +79,11 @@ impl Drop for SignalGuard {
 /// The first signal stops the job gracefully, and the second at once.
 fn stop_on_signals(mut signals: Signals, lifecycle: &Lifecycle) {
     let mut received = signals.forever();
-    for how in [Stop::Gracefully, Stop::Now] {
+    for (how, manner) in [(Stop::Gracefully, "gracefully"), (Stop::Now, "at once")] {
         if received.next().is_none() {
             return;
         }
-        log::info!("stopping on a signal: {how:?}");
+        log::info!("stopping on a signal, {manner}");
         lifecycle.request_stop(how);
     }
 }

@@ -24,7 +24,7 @@ pub trait BatchGraph {
     /// graph must unpark the scheduler's thread, unless it asks to be polled.
     fn read(&mut self, look: Look) -> Result<Reading, RunError>;
 
-    /// Seals the open batch and computes it. After a crash, `replay` has the input to use instead.
+    /// Ends the open batch's input and computes it. After a crash, `replay` has the input to use instead.
     fn close(&mut self, batch: Batch, replay: Option<SealedInput>) -> Result<Closed, RunError>;
 
     /// Writes the closed batch to one of its outputs. It is called again for a retry.

@@ -84,7 +84,7 @@ pub(crate) fn next_action(pace: Pace, now: Time, ticks: Ticks, status: Status) -
     }
 }
 
-/// Gives the open batch the input that it is owed before `tick` seals it.
+/// Gives the open batch the input that it is owed before `tick` closes it.
 fn last_call(pace: Pace, now: Time, tick: Time, status: Status) -> Action {
     let fair_share = pace.interval / 4;
     let is_a_tick_behind = now >= tick + pace.interval;

@@ -39,7 +39,14 @@ pub(crate) fn start(
 ) -> Result<Started, SchedulerError> {
     let outline = graph.open().map_err(SchedulerError::Start)?;
     let past = match &mut checkpoint {
-        Some(checkpoint) => checkpoint.adopt(options.interval, &outline)?,
+        Some(checkpoint) => {
+            let past = checkpoint.adopt(options.interval, &outline)?;
+            match &past {
+                Some(past) => log::info!("resuming after the batch at {}", past.resume.previous),
+                None => log::info!("the checkpoint is empty: starting afresh"),
+            }
+            past
+        }
         None => None,
     };
     let floor = |time: Time| time.floor(options.interval, Time::EPOCH);
