@@ -20,6 +20,7 @@
 mod background;
 mod interrupt;
 mod manual;
+pub mod rfc3339;
 mod system;
 mod time;
 

@@ -53,15 +53,15 @@ pub use conf::StreamingConf;
 pub use context::StreamingContext;
 pub use error::Error;
 pub use lifecycle::ContextState;
-pub use microbeat_clock::{Clock, Interrupt, ManualClock, SystemClock, Time, Wake};
+pub use microbeat_clock::{Clock, Interrupt, ManualClock, SystemClock, Time, Wake, rfc3339};
 pub use microbeat_dstream::codec::CodecError;
 pub use microbeat_dstream::{
-    Backlog, BadRecord, Batch, BatchQueue, BoxError, Changes, Control, DStream, Data, Delivery,
-    Demand, Emitter, EventResults, EventStream, EventWindows, Gathered, GraphError, Key,
-    LookupTable, MapWithStateDStream, Notice, NoticeKind, OnBadRecord, Origin, Output, Recovery,
-    Role, RunError, Separator, Sink, SinkContext, SinkWriter, Source, SourceContext, Span, Split,
-    SplitReader, StageInfo, StageReport, State, Stop, Storable, StorageLevel, Supply, Text,
-    TextRef, UpdateStateDStream, Words,
+    Backlog, BadRecord, Batch, BatchQueue, BoxError, Call, Changes, Control, DStream, Data,
+    Delivery, Demand, Emitter, EventResults, EventStream, EventWindows, Firing, Gathered,
+    GraphError, Key, KeyContext, LookupTable, MapWithStateDStream, Notice, NoticeKind, OnBadRecord,
+    Origin, Output, PartitionState, Recovery, Role, RunError, Separator, Sink, SinkContext,
+    SinkWriter, Source, SourceContext, Span, Split, SplitReader, StageInfo, StageReport, State,
+    Stop, Storable, StorageLevel, Supply, Text, TextRef, UpdateStateDStream, Within, Words,
 };
 pub use microbeat_formats::encoding_rs;
 pub use microbeat_scheduler::{
@@ -76,7 +76,7 @@ pub mod prelude {
     pub use crate::input::{Files, Format};
     pub use crate::output::OutputExt;
     pub use crate::{
-        Batch, BatchQueue, BoxError, DStream, Event, EventWindows, LookupTable, OnBadRecord, State,
-        StorageLevel, StreamingConf, StreamingContext, Text, TextRef, Time,
+        Batch, BatchQueue, BoxError, Call, DStream, Event, EventWindows, LookupTable, OnBadRecord,
+        State, StorageLevel, StreamingConf, StreamingContext, Text, TextRef, Time, Within,
     };
 }

@@ -15,11 +15,14 @@ pub struct BadRecord {
     /// Its bytes; only the first of them if it was refused for its length. From an operator, a
     /// record that is neither text nor bytes is given as `Debug` writes it.
     pub raw: Vec<u8>,
+    /// Whether it is bad only in that it came too late for its event time. It then has no bytes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_late: bool,
 }
 
 impl fmt::Display for BadRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} met a bad record at {}: {}", self.operator, self.position, self.cause)
+        write!(f, "{}: {}", self.without_content(), self.cause)
     }
 }
 
@@ -37,6 +40,18 @@ pub enum OnBadRecord {
 impl BadRecord {
     /// Where it was met, without its bytes or its cause, which may quote them.
     pub fn without_content(&self) -> String {
-        format!("{} met a bad record at {}", self.operator, self.position)
+        let what = if self.is_late { "a late record from" } else { "a bad record at" };
+        format!("{} met {what} {}", self.operator, self.position)
+    }
+
+    /// What a program can do to go on past it.
+    pub(crate) fn advice(&self) -> &'static str {
+        if self.is_late {
+            "To go on past late records, send the `.late()` of that operator's results to an output, \
+             or call `.drop_late()` on them"
+        } else {
+            "To go on past bad records, call `.on_bad_record(OnBadRecord::Skip)` on that stream, \
+             or send its `.bad_records()` to an output"
+        }
     }
 }

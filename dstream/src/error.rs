@@ -53,10 +53,7 @@ pub enum RunError {
     Failed { operator: String, cause: BoxError },
     #[error("{operator} panicked: {message}")]
     Panicked { operator: String, message: String },
-    #[error(
-        "{0}. To go on past bad records, call `.on_bad_record(OnBadRecord::Skip)` on that stream, \
-         or send its `.bad_records()` to an output"
-    )]
+    #[error("{}. {}", .0, .0.advice())]
     BadRecord(Box<BadRecord>),
     #[error(
         "the stored state {name:?} does not fit {operator}: {cause}. Make the type read what was \

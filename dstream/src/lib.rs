@@ -46,12 +46,15 @@ pub use control::{Control, Stop};
 pub use data::text::{Separator, Split, Text, TextRef, Words};
 pub use data::{Data, Key, Storable, codec};
 pub use error::{BoxError, GraphError, RunError};
-pub use event_time::{EventResults, EventStream, EventWindows, Span};
+pub use event_time::{
+    Call, EventResults, EventStream, EventWindows, Firing, KeyContext, Span, Within,
+};
 pub use exchange::{Link, Peers};
 pub use graph::{Plan, Recovery, Role, StageInfo};
 pub use leader::{
-    Closed, Demand, Ending, Engine, FrozenGraph, Look, Notices, Outline, Progress, Reading,
-    Remains, Resume, SealedInput, Sink, Source, SourceContext, StorageLevel, Supply,
+    Closed, Demand, Ending, Engine, FrozenGraph, Look, Notices, Outline, PartitionState, Progress,
+    Reading, Remains, Resume, SealedInput, Sink, Source, SourceContext, StorageLevel, Supply,
+    TimeProgress,
 };
 pub use microbeat_clock::Time;
 pub use notice::{Notice, NoticeKind};

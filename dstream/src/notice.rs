@@ -33,6 +33,8 @@ pub enum NoticeKind {
     BadRecordsSkipped,
     /// A lookup table could not be reloaded, and the last good one stays.
     ReloadFailed,
+    /// A partition or an input has been silent for long enough that watermarks go on without it.
+    WentIdle,
 }
 
 impl fmt::Display for Notice {
@@ -44,6 +46,15 @@ impl fmt::Display for Notice {
 impl Notice {
     pub(crate) fn logged(operator: &str, kind: NoticeKind, message: impl fmt::Display) -> Self {
         let level = if kind == NoticeKind::Connected { log::Level::Info } else { log::Level::Warn };
+        Self::logged_at(level, operator, kind, message)
+    }
+
+    pub(crate) fn logged_at(
+        level: log::Level,
+        operator: &str,
+        kind: NoticeKind,
+        message: impl fmt::Display,
+    ) -> Self {
         log::log!(level, "{operator}: {message}");
         Self { operator: operator.to_owned(), kind, message: message.to_string() }
     }

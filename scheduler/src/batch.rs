@@ -137,6 +137,7 @@ impl<G: BatchGraph> BatchRunner<'_, G> {
             if time_left.is_zero() || !error.can_be_retried() {
                 return Err(SchedulerError::Batch { time, error });
             }
+            let time = time.rfc3339();
             log::warn!("in the batch at {time}, {error}; trying again for another {time_left:.1?}");
             let pause = back_off.next().unwrap_or(time_left);
             self.bus.handle.control().sleep(pause.min(time_left));

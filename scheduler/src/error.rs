@@ -11,7 +11,7 @@ use microbeat_dstream::RunError;
 pub enum SchedulerError {
     #[error(transparent)]
     Start(RunError),
-    #[error("in the batch at {time}, {error}")]
+    #[error("in the batch at {}, {error}", time.rfc3339())]
     Batch { time: Time, error: RunError },
     #[error(transparent)]
     Checkpoint(#[from] CheckpointError),

@@ -152,7 +152,7 @@ fn a_failed_output_ends_the_run_before_the_next() {
     assert_eq!(rig.story(9), [""; 0]);
     assert_eq!(
         rig.thread.join().unwrap().unwrap_err().to_string(),
-        "in the batch at 1000 ms, out failed: no luck"
+        "in the batch at 1970-01-01T00:00:01Z, out failed: no luck"
     );
 }
 

@@ -158,7 +158,7 @@ fn a_time_far_in_the_future_is_a_bad_record() {
     job.start().unwrap();
     assert_says(
         job.await_termination().unwrap_err(),
-        &["event_time at", "90000000 ms", "past the clock"],
+        &["event_time at", "1970-01-02T01:00:00Z", "past the clock"],
     );
 }
 

@@ -104,7 +104,7 @@ fn a_failure_names_the_batch_and_the_operator() {
     job.capture(&pairs.reduce_by_key(|_, _| panic!("boom")));
     assert_says(
         job.advance(2).unwrap_err(),
-        &["batch at 2000 ms", "reduce_by_key at", "panicked: boom"],
+        &["batch at 1970-01-01T00:00:02Z", "reduce_by_key at", "panicked: boom"],
     );
 }
 
@@ -116,7 +116,7 @@ fn a_failure_names_the_batch_and_the_output() {
         .named("archive");
     assert_says(
         job.advance(1).unwrap_err(),
-        &["batch at 1000 ms", "foreach_partition \"archive\"", "disk on fire"],
+        &["batch at 1970-01-01T00:00:01Z", "foreach_partition \"archive\"", "disk on fire"],
     );
     assert_eq!(job.state(), ContextState::Stopped);
 }

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use microbeat_clock::Time;
 
-use super::gate::Watermark;
+use super::gate::Limits;
 use super::results::EventResults;
+use super::stage::{Late, timed_state};
 use super::stream::EventStream;
+use super::watermark::{HoldBack, Watermarks};
 use crate::batch::Origin;
 use crate::data::{Key, Storable};
 use crate::error::Flow;
 use crate::graph::{NodeSpec, Order};
 use crate::state::{Keyed, List, Timer, Value, key_state};
-use crate::worker::{Closing, Operator, Port, Signal};
+use crate::worker::{Closing, Operator, Port};
 
 key_state! {
     struct PerKey<V> {
@@ -33,14 +35,19 @@ impl<V> PerKey<V> {
 
 struct Dedup<K, V> {
     bound: Duration,
-    watermark: Signal<Watermark>,
+    watermarks: Watermarks,
     keys: Keyed<K, PerKey<V>>,
 }
 
 impl<K: Key, V: Storable> Operator<(K, (Time, V))> for Dedup<K, V> {
-    type Out = (K, V);
+    type Out = (Time, (K, V));
 
-    fn push(&mut self, _: &Origin, chunk: &mut Vec<(K, (Time, V))>, _: &mut Port<(K, V)>) -> Flow {
+    fn push(
+        &mut self,
+        _: &Origin,
+        chunk: &mut Vec<(K, (Time, V))>,
+        _: &mut Port<Self::Out>,
+    ) -> Flow {
         self.keys.update_each(chunk, |_, (time, value), state| {
             if !state.is_duplicate(time) {
                 state.waiting.insert(time, value);
@@ -50,14 +57,14 @@ impl<K: Key, V: Storable> Operator<(K, (Time, V))> for Dedup<K, V> {
         })
     }
 
-    fn close(&mut self, _: &Closing<'_>, out: &mut Port<(K, V)>) -> Flow {
-        let watermark = self.watermark.get().current;
+    fn close(&mut self, _: &Closing<'_>, out: &mut Port<Self::Out>) -> Flow {
+        let watermark = self.watermarks.current();
         let origin = out.closing_origin();
         self.keys.fire(watermark, out.key_order(), |key, state| {
             while let Some((time, value)) = state.waiting.pop_before(watermark) {
                 if !state.is_duplicate(time) {
                     state.covered_until.set(Some(time + self.bound));
-                    out.give(&origin, (key.clone(), value))?;
+                    out.give(&origin, (time, (key.clone(), value)))?;
                 }
             }
             if !state.is_duplicate(watermark) {
@@ -66,31 +73,27 @@ impl<K: Key, V: Storable> Operator<(K, (Time, V))> for Dedup<K, V> {
             state.next.set(state.waiting.first_time().or(state.covered_until.get().copied()));
             Ok(())
         })?;
-        out.flush(&origin)
+        out.flush(&origin)?;
+        self.watermarks.publish(HoldBack::default());
+        Ok(())
     }
 }
 
 impl<K: Key, V: Storable> EventStream<(K, V)> {
     /// Keeps a key's earliest record, drops those up to `bound` after it, and so on. A record comes
-    /// out when the watermark has passed it, so the order of arrival matters only among equal
+    /// out, with its own time, when the watermark has passed it, so the order of arrival matters only among equal
     /// times. One that is before the watermark is late.
     #[track_caller]
-    #[allow(clippy::type_complexity, reason = "the results, and the late records")]
-    pub fn dedup_within(&self, bound: Duration) -> EventResults<(K, V), (Time, (K, V))> {
-        self.gated_stage(
-            "dedup_within",
-            |watermark| watermark,
-            |timely| {
-                let spec = NodeSpec::gathering(Order::PerKey)
-                    .with_state(format!("duplicates within {bound:?}"));
-                let gate = timely.gate;
-                let kept = timely.by_key().operator(spec, move |assembly| Dedup {
-                    bound,
-                    watermark: gate.watermark(assembly),
-                    keys: assembly.state.keyed_for_span(bound),
-                });
-                kept.partitioned(true)
-            },
-        )
+    pub fn dedup_within(&self, bound: Duration) -> EventResults<(K, V), Late<K, V>> {
+        let gated = self.gate("dedup_within", Limits::strict);
+        let gate = gated.gate.clone();
+        let spec =
+            timed_state(NodeSpec::gathering(Order::PerKey), format!("duplicates within {bound:?}"));
+        let kept = gated.timed_results(gated.by_key().operator(spec, move |assembly| Dedup {
+            bound,
+            watermarks: gate.watermarks(assembly),
+            keys: assembly.state.keyed_for_span(bound),
+        }));
+        EventResults { results: kept.results.partitioned(true), ..kept }
     }
 }

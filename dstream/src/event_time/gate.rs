@@ -1,207 +1,205 @@
 //! Keeps an operator's watermark, and turns aside the records that are late for it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use microbeat_clock::Time;
 use serde::{Deserialize, Serialize};
 
-use super::results::EventResults;
-use super::stamp::LatestTimes;
-use super::stream::EventStream;
+use super::format_1::{self, StoredLanes};
+use super::lateness::Lateness;
+use super::watermark::{Published, Watermark};
 use crate::batch::Origin;
-use crate::data::{Data, Key, Storable};
+use crate::data::{Data, Key, stable_hash};
 use crate::error::Flow;
-use crate::graph::{NodeId, NodeSpec, Tap};
-use crate::notice::Throttle;
+use crate::graph::NodeId;
 use crate::state::Replicated;
-use crate::stream::DStream;
-use crate::worker::{Assembly, Closing, Operator, Partition, Port, Services, Signal};
+use crate::worker::{
+    Assembly, Channel, Closing, Frontier, Operator, Partition, Port, Services, Signal,
+};
 
-/// What a gate tells the operator behind it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Watermark {
-    /// Before the batch that is closing.
-    pub(super) previous: Time,
-    /// After it.
-    pub(super) current: Time,
+/// A worker notes the partitions of at most so many suspects in a batch.
+const MAX_SUSPECTS: usize = 4096;
+
+/// How a stream's watermark follows from the frontiers before it.
+#[derive(Clone)]
+pub(super) struct WatermarkRule {
+    /// The `event_time` nodes that the records first got their times from.
+    pub(super) stampers: Vec<NodeId>,
+    pub(super) disorder: Duration,
+    pub(super) advance_when_idle: Option<Duration>,
+}
+
+/// What a gate does with the records before its watermark.
+#[derive(Clone, Copy)]
+pub(super) enum Limits {
+    /// Those before `late_before` are late, and of those, the ones before `drop_before` do not pass.
+    Fixed { late_before: Time, drop_before: Time },
+    /// All pass, as suspects, because only the operator's state tells whether they are late.
+    LeftToOperator,
+}
+
+impl Limits {
+    /// For an operator that can use no record before the watermark.
+    pub(super) fn strict(watermark: Time) -> Self {
+        Self::Fixed { late_before: watermark, drop_before: watermark }
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Marks {
     watermark: Time,
+    /// The latest time that the input has reached.
     latest: Time,
-    /// The latest time in each partition that still has input, by source name and partition.
-    lanes: BTreeMap<(String, u64), Time>,
-    /// For how long no record has come. Kept only under `advance_when_idle`.
+    /// These two come from checkpoint format 1, and last until the next batch.
+    #[serde(default, skip_serializing_if = "StoredLanes::is_empty")]
+    lanes: StoredLanes,
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
     quiet: Duration,
 }
 
-struct Gate<T, F> {
-    node: NodeId,
-    services: Services,
-    sources: Vec<NodeId>,
-    from_stampers: Vec<Signal<LatestTimes>>,
-    to_operator: Signal<Watermark>,
-    disorder: Duration,
-    idle: Option<Duration>,
-    /// Gives the earliest time that is not late under a watermark.
-    earliest: F,
-    marks: Replicated<Marks>,
-    late: Port<(Time, T)>,
-    warnings: Throttle,
-}
-
-impl<T, F> Gate<T, F> {
-    fn next_marks(&self, closing: &Closing<'_>) -> Marks {
-        let plan = &self.services.plan;
-        let named = |partition: Partition| {
-            (plan.stage_of(partition.source).name().to_owned(), partition.id)
-        };
-        let before = self.marks.get();
-        let mut marks = Marks { lanes: BTreeMap::new(), ..*before };
-        for &partition in &closing.seal.waiting {
-            if self.sources.contains(&partition.source) {
-                // A partition that has input but has shown no time yet could hold any time at all.
-                let lane = named(partition);
-                let so_far = before.lanes.get(&lane).copied().unwrap_or(Time::MIN);
-                marks.lanes.insert(lane, so_far);
-            }
-        }
-        let seen: LatestTimes =
-            self.from_stampers.iter().flat_map(|stamper| stamper.get().clone()).collect();
-        let is_quiet = seen.is_empty() && marks.lanes.is_empty();
-        for (partition, time) in seen {
-            marks.latest = marks.latest.max(time);
-            // Times that were given after a shuffle have no partition, and can only speak for all.
-            let own_lane = partition.map(named);
-            for (lane, so_far) in &mut marks.lanes {
-                if own_lane.as_ref().is_none_or(|own_lane| own_lane == lane) {
-                    *so_far = time.max(*so_far);
-                }
-            }
-        }
-        let slowest = marks.lanes.values().min().copied().unwrap_or(marks.latest);
-        marks.watermark = marks.watermark.max(slowest - self.disorder);
-
-        if let Some(idle) = self.idle
-            && marks.latest > Time::MIN
-            && closing.seal.was_read
-        {
-            marks.quiet =
-                if is_quiet { marks.quiet + plan.node(self.node).slide } else { Duration::ZERO };
-            if is_quiet && marks.quiet >= idle {
-                marks.watermark = marks.watermark.max(marks.latest + marks.quiet - self.disorder);
-            }
-        }
-        marks
+impl Marks {
+    fn new(watermark: Time, latest: Time) -> Self {
+        Self { watermark, latest, lanes: StoredLanes::new(), quiet: Duration::ZERO }
     }
 }
 
-impl<T: Data, F: Fn(Time) -> Time + 'static> Operator<(Time, T)> for Gate<T, F> {
-    type Out = (Time, T);
+#[derive(Clone, Serialize, Deserialize)]
+struct Suspect {
+    time: Time,
+    key_hash: u64,
+    partition: Option<Partition>,
+}
+
+pub(super) struct Gate<K, V, F> {
+    node: NodeId,
+    services: Services,
+    rule: WatermarkRule,
+    from_earlier_nodes: Vec<Signal<Published>>,
+    to_operator: Signal<Watermark>,
+    marks: Replicated<Marks>,
+    limits_under: F,
+    /// Under the watermark of the last batch.
+    limits: Limits,
+    lateness: Lateness<(K, V)>,
+    suspects: Vec<Suspect>,
+    to_all_workers: Channel<Vec<Suspect>>,
+}
+
+impl<K: Key, V: Data, F: Fn(Time) -> Limits> Gate<K, V, F> {
+    pub(super) fn new(assembly: &mut Assembly<'_>, rule: WatermarkRule, limits_under: F) -> Self {
+        let node = assembly.node;
+        let marks = assembly.state.replicated("watermark", Marks::new(Time::MIN, Time::MIN));
+        let limits = limits_under(marks.get().watermark);
+        let earlier_nodes = assembly.services.plan.frontiers_of(node);
+        Self {
+            node,
+            services: assembly.services.clone(),
+            from_earlier_nodes: earlier_nodes
+                .into_iter()
+                .map(|node| assembly.signal(node))
+                .collect(),
+            to_operator: assembly.signal(node),
+            marks,
+            limits_under,
+            limits,
+            lateness: Lateness::new(assembly, node, &rule.stampers),
+            suspects: Vec::new(),
+            to_all_workers: assembly.channel(),
+            rule,
+        }
+    }
+
+    fn input_frontier(&self, closing: &Closing<'_>) -> Frontier {
+        let marks = self.marks.get();
+        let mut input = Frontier { latest: marks.latest, ..Frontier::NONE };
+        for earlier in &self.from_earlier_nodes {
+            input.merge(&earlier.get().frontier);
+        }
+        if let Some(waiting) = &closing.cutoff.format_1 {
+            let plan = &self.services.plan;
+            input.limit = Time::MAX;
+            input.slowest = format_1::slowest(plan, self.node, &marks.lanes, waiting, input.latest);
+            let is_quiet =
+                closing.cutoff.was_read && !input.quiet_for.is_zero() && input.slowest == Time::MAX;
+            input.quiet_for =
+                format_1::quiet_for(marks.quiet, plan.node(self.node).slide, is_quiet);
+        }
+        input
+    }
+
+    fn watermark_for(&self, input: &Frontier) -> Time {
+        let is_advancing = self.rule.advance_when_idle.is_some_and(|idle| input.quiet_for >= idle);
+        let reached = if is_advancing && !input.quiet_for.is_zero() && input.latest > Time::MIN {
+            input.limit.min(input.latest + input.quiet_for)
+        } else {
+            input.latest.min(input.hold())
+        };
+        reached - self.rule.disorder
+    }
+
+    fn note_suspects(&mut self, chunk: &[(Time, (K, V))], watermark: Time) {
+        let partition = self.services.position.partition();
+        let room = MAX_SUSPECTS - self.suspects.len();
+        for (time, (key, _)) in chunk.iter().filter(|(time, _)| *time < watermark).take(room) {
+            self.suspects.push(Suspect { time: *time, key_hash: stable_hash(key), partition });
+        }
+    }
+}
+
+impl<K: Key, V: Data, F: Fn(Time) -> Limits + 'static> Operator<(Time, (K, V))> for Gate<K, V, F> {
+    type Out = (Time, (K, V));
 
     fn push(
         &mut self,
         origin: &Origin,
-        chunk: &mut Vec<(Time, T)>,
-        out: &mut Port<(Time, T)>,
+        chunk: &mut Vec<Self::Out>,
+        out: &mut Port<Self::Out>,
     ) -> Flow {
         let watermark = self.marks.get().watermark;
-        let earliest = (self.earliest)(watermark);
-        if let Some((time, _)) = chunk.iter().find(|(time, _)| *time < earliest) {
-            if self.warnings.allows() {
-                let operator = self.services.plan.stage_of(self.node).label();
-                log::warn!(
-                    "{operator}: records are late, such as one at {time} under a watermark of {watermark}"
-                );
+        match self.limits {
+            Limits::LeftToOperator => self.note_suspects(chunk, watermark),
+            Limits::Fixed { late_before, drop_before } => {
+                if chunk.iter().any(|(time, _)| *time < late_before) {
+                    let mut late: Vec<_> =
+                        chunk.iter().filter(|(time, _)| *time < late_before).cloned().collect();
+                    chunk.retain(|(time, _)| *time >= drop_before);
+                    self.lateness.take(
+                        origin,
+                        &mut late,
+                        watermark,
+                        self.services.position.partition(),
+                    )?;
+                }
             }
-            let mut late: Vec<_> = chunk.extract_if(.., |(time, _)| *time < earliest).collect();
-            self.services.meter.report(self.node).late_records += late.len() as u64;
-            self.late.forward(origin, &mut late)?;
         }
         out.forward(origin, chunk)
     }
 
-    fn close(&mut self, closing: &Closing<'_>, _: &mut Port<(Time, T)>) -> Flow {
+    fn close(&mut self, closing: &Closing<'_>, _: &mut Port<Self::Out>) -> Flow {
         let previous = self.marks.get().watermark;
-        let mut marks = self.next_marks(closing);
-        if marks.watermark != Time::MIN && marks.watermark != Time::MAX {
-            self.services.meter.report(self.node).watermark = Some(marks.watermark);
+        let input = self.input_frontier(closing);
+        let mut current = previous.max(self.watermark_for(&input));
+        if current != Time::MAX {
+            let mut report = self.services.meter.report(self.node);
+            report.watermark = (current != Time::MIN).then_some(current);
+            report.watermark_held_by.clone_from(&input.held_by);
         }
-        if closing.seal.batch.last {
-            marks.watermark = Time::MAX;
+        if closing.cutoff.batch.last {
+            current = Time::MAX;
         }
-        self.to_operator.set(Watermark { previous, current: marks.watermark });
-        self.marks.set(marks);
-        Ok(())
-    }
-}
+        self.marks.set(Marks::new(current, input.latest));
+        self.limits = (self.limits_under)(current);
 
-/// What has passed a gate.
-pub(super) struct Timely<T> {
-    pub(super) records: DStream<(Time, T)>,
-    pub(super) gate: GateId,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct GateId(NodeId);
-
-impl GateId {
-    pub(super) fn watermark(self, assembly: &mut Assembly<'_>) -> Signal<Watermark> {
-        assembly.signal(self.0)
-    }
-}
-
-impl<K: Key, V: Storable> Timely<(K, V)> {
-    /// The records, each on the worker that owns its key.
-    pub(super) fn by_key(&self) -> DStream<(K, (Time, V))> {
-        self.records.map(|(time, (key, value))| (key, (time, value))).by_key()
-    }
-}
-
-impl<T: Data> EventStream<T> {
-    /// Makes a stage of a gate and what `build` adds behind it. `earliest` gives the earliest time
-    /// that is not late under a watermark.
-    #[track_caller]
-    pub(super) fn gated_stage<R>(
-        &self,
-        kind: &'static str,
-        earliest: impl Fn(Time) -> Time + Copy + Send + 'static,
-        build: impl FnOnce(Timely<T>) -> DStream<R>,
-    ) -> EventResults<R, (Time, T)> {
-        let mut late = None;
-        let results = self.timed.stage(kind, |timed| {
-            let records = self.with(timed.clone()).gate(earliest);
-            late = Some(records.tap(Tap::Side).outside_stage());
-            build(Timely { gate: GateId(records.node()), records })
-        });
-        EventResults { results, late: late.expect("the stage was built") }
-    }
-
-    fn gate(&self, earliest: impl Fn(Time) -> Time + Copy + Send + 'static) -> DStream<(Time, T)> {
-        let Self { disorder, idle, .. } = *self;
-        let stampers = self.stampers.clone();
-        self.timed.operator(NodeSpec::passing().with_state("watermark"), move |assembly| {
-            let unset = Marks {
-                watermark: Time::MIN,
-                latest: Time::MIN,
-                lanes: BTreeMap::new(),
-                quiet: Duration::ZERO,
-            };
-            Gate {
-                node: assembly.node,
-                services: assembly.services.clone(),
-                sources: assembly.services.plan.sources_of(assembly.node),
-                from_stampers: stampers.iter().map(|&stamper| assembly.signal(stamper)).collect(),
-                to_operator: assembly.signal(assembly.node),
-                disorder,
-                idle,
-                earliest,
-                marks: assembly.state.replicated("watermark", unset),
-                late: assembly.port(Tap::Side),
-                warnings: Throttle::default(),
+        let mut watermark = Watermark { previous, current, input, ..Watermark::default() };
+        if let Limits::LeftToOperator = self.limits {
+            if !self.suspects.is_empty() {
+                self.to_all_workers.send_to_all(&std::mem::take(&mut self.suspects))?;
             }
-        })
+            for Suspect { time, key_hash, partition } in self.to_all_workers.receive()?.concat() {
+                watermark.suspects.insert((time, key_hash), partition);
+            }
+        }
+        self.to_operator.set(watermark);
+        Ok(())
     }
 }

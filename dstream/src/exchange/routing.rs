@@ -61,7 +61,7 @@ impl KeyOrder {
 fn sort_colliding<T, K: Eq + Serialize>(mut items: &mut [T], key_of: impl Fn(&T) -> &K) {
     while items.iter().any(|item| key_of(item) != key_of(&items[0])) {
         let keys = items.iter().map(&key_of);
-        let least = keys.min_by(|a, b| compare_encodings(a, b)).expect("there are two keys");
+        let least = keys.min_by(compare_encodings).expect("there are two keys");
         let is_least: Vec<bool> = items.iter().map(|item| key_of(item) == least).collect();
         let mut placed = 0;
         for (index, is_least) in is_least.into_iter().enumerate() {

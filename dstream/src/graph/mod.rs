@@ -8,10 +8,14 @@ mod node;
 mod plan;
 mod resolve;
 mod stage;
+mod upstream;
 
 pub(crate) use builder::GraphBuilder;
 pub use node::Recovery;
-pub(crate) use node::{BadRecordOptions, Edge, NodeId, NodeSpec, Order, SourceOptions, Tap};
+pub(crate) use node::{
+    BadRecordOptions, Edge, EventTimeRole, NodeId, NodeSpec, Order, SourceOptions, StamperOptions,
+    Tap,
+};
 pub use plan::Plan;
 pub(crate) use resolve::check_interval;
 pub use stage::{Role, StageInfo};

@@ -20,6 +20,8 @@ pub(crate) enum Tap {
     Main,
     /// State snapshots, or late records.
     Side,
+    /// Results of windows that are still open.
+    Early,
     BadRecords,
 }
 
@@ -54,7 +56,10 @@ pub(crate) struct NodeSpec {
     pub(crate) keeps_order: bool,
     /// Whether it brings each key's records together, from anywhere in its input.
     pub(crate) routes_by_key: bool,
+    /// Whether it holds all its input back until the batch closes.
+    pub(crate) is_barrier: bool,
     pub(crate) window: Option<Window>,
+    pub(crate) event_time: Option<EventTimeRole>,
     /// What its state means. A checkpoint that stored it under another signature is refused.
     pub(crate) signature: Option<String>,
     pub(crate) source: Option<SourceOptions>,
@@ -66,6 +71,25 @@ pub(crate) struct NodeSpec {
 pub(crate) struct Window {
     pub(crate) length: Duration,
     pub(crate) slide: Duration,
+}
+
+/// What a node has to do with event time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum EventTimeRole {
+    /// It gives records their times, and tells later nodes how far those have come.
+    Stamper(StamperOptions),
+    /// It keeps the watermark of the operator behind it.
+    Gate { drops_late: bool },
+    /// It goes by a gate's watermark, and tells later nodes how far its results have come.
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StamperOptions {
+    pub(crate) disorder: Duration,
+    /// Absent unless the program has set it, and likewise below.
+    pub(crate) idle_after: Option<Duration>,
+    pub(crate) max_ahead: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,11 +113,18 @@ impl NodeSpec {
             needs: Order::Any,
             keeps_order: true,
             routes_by_key: false,
+            is_barrier: false,
             window: None,
+            event_time: None,
             signature: None,
             source: None,
             bad_records: None,
         }
+    }
+
+    /// A node that passes records on in their order, but only at the close.
+    pub(crate) fn shuffling() -> Self {
+        Self { is_barrier: true, ..Self::passing() }
     }
 
     /// A node that emits as it takes each key's records in order, and perhaps more at the close.
@@ -103,7 +134,7 @@ impl NodeSpec {
 
     /// A node that takes all its input, in the order that it `needs`, and emits only at the close.
     pub(crate) fn gathering(needs: Order) -> Self {
-        Self { needs, keeps_order: false, ..Self::passing() }
+        Self { needs, keeps_order: false, is_barrier: true, ..Self::passing() }
     }
 
     pub(crate) fn source(recovery: Recovery) -> Self {
@@ -120,7 +151,15 @@ impl NodeSpec {
     pub(crate) fn with_window(self, name: &str, length: Duration, slide: Duration) -> Self {
         let signature =
             format!("{name} of {} ms every {} ms", length.as_millis(), slide.as_millis());
-        Self { window: Some(Window { length, slide }), ..self.with_state(signature) }
+        Self {
+            window: Some(Window { length, slide }),
+            is_barrier: true,
+            ..self.with_state(signature)
+        }
+    }
+
+    pub(crate) fn with_event_time(self, role: EventTimeRole) -> Self {
+        Self { event_time: Some(role), ..self }
     }
 
     pub(crate) fn with_bad_records(self) -> Self {

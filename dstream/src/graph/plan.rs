@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use microbeat_clock::Time;
 
-use super::node::{Edge, Node, NodeId, Order, Recovery, SourceOptions};
+use super::node::{Edge, Node, NodeId, Order, SourceOptions};
 use super::resolve;
 use super::stage::{Role, Stage, StageId, StageInfo};
 use crate::data::stable_hash;
@@ -149,27 +149,6 @@ impl Plan {
     /// Whether `node` has a batch at `time`, if slides count from `zero`.
     pub(crate) fn is_due(&self, node: NodeId, time: Time, zero: Time) -> bool {
         time.floor(self.nodes[node].slide, zero) == time
-    }
-
-    /// The sources whose records can reach `node`.
-    pub(crate) fn sources_of(&self, node: NodeId) -> Vec<NodeId> {
-        let mut is_ancestor = vec![false; node + 1];
-        is_ancestor[node] = true;
-        for id in (0..=node).rev() {
-            if is_ancestor[id] {
-                for parent in &self.nodes[id].parents {
-                    is_ancestor[parent.node] = true;
-                }
-            }
-        }
-        (0..=node).filter(|&id| is_ancestor[id] && self.nodes[id].spec.source.is_some()).collect()
-    }
-
-    /// Whether all input that reaches `node` can be read again.
-    pub(crate) fn is_rereadable(&self, node: NodeId) -> bool {
-        let mut sources =
-            self.sources_of(node).into_iter().flat_map(|id| self.nodes[id].spec.source);
-        sources.all(|source| source.recovery == Recovery::Reread)
     }
 }
 

@@ -50,25 +50,31 @@ pub(super) fn live_edges(
         let order_at = |tap| live.get(&Edge { node: id, tap }).copied();
         let downstream = match stage.role {
             Role::Output => Some(Order::Any),
-            _ => order_at(Tap::Main).max(order_at(Tap::Side)).max(order_at(Tap::BadRecords)),
+            _ => [Tap::Main, Tap::Side, Tap::Early, Tap::BadRecords]
+                .into_iter()
+                .filter_map(order_at)
+                .max(),
         };
         let Some(downstream) = downstream else { continue };
         let wants_bad_records = node.spec.bad_records.is_some_and(|options| options.are_wanted);
         if wants_bad_records && order_at(Tap::BadRecords).is_none() {
             return Err(stage.invalid("its `bad_records()` reach no output, and would be lost"));
         }
+        // Even a node that gathers its input passes its late records on as they come.
+        let passed_on = if node.spec.keeps_order { Some(downstream) } else { order_at(Tap::Side) };
+        let needed = input_order(node, passed_on.unwrap_or(Order::Any));
         for &parent in &node.parents {
             let order = live.entry(parent).or_insert(Order::Any);
-            *order = input_order(node, downstream).max(*order);
+            *order = needed.max(*order);
         }
     }
     if live.is_empty() { Err(GraphError::NoOutput) } else { Ok(live) }
 }
 
-/// The order that a node's input must have, if its output must have the order `downstream`.
-fn input_order(node: &Node, downstream: Order) -> Order {
+/// The order that a node's input must have, if what it passes on must have the order `passed_on`.
+fn input_order(node: &Node, passed_on: Order) -> Order {
     let spec = &node.spec;
-    let order = if spec.keeps_order { spec.needs.max(downstream) } else { spec.needs };
+    let order = spec.needs.max(passed_on);
     // The records of one new key may have had any keys before.
     if spec.routes_by_key && order == Order::PerKey { Order::Total } else { order }
 }

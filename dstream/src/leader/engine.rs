@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use microbeat_clock::Time;
 
+use super::cutoff::{self, Settled};
 use super::frozen::FrozenGraph;
 use super::handover::{
     Closed, Ending, Look, Outline, Progress, Reading, Remains, Resume, SealedInput,
@@ -13,15 +14,15 @@ use super::handover::{
 use super::intake::Intake;
 use super::pool::WorkerPool;
 use super::side_inputs::{SIDE_INPUTS, SideInputs, Update};
+use super::watermarks::EVENT_TIME;
 use crate::batch::Batch;
 use crate::error::{GraphError, RunError};
 use crate::exchange::{Inbox, Packed, Peers};
-use crate::graph::{NodeId, Role, StageId};
+use crate::graph::{Role, StageId};
 use crate::notice::Notice;
 use crate::state::{NamedChanges, StateChanges};
 use crate::worker::{
-    Backlog, Command, Partition, RemoteError, Reply, Seal, Services, Settings, SinkContext,
-    StageReport, Task,
+    Command, RemoteError, Reply, Services, Settings, SinkContext, StageReport, Task,
 };
 
 /// A running graph. The thread that makes it is worker 0, and works only inside its methods.
@@ -120,7 +121,7 @@ impl Engine {
         let mut signatures = BTreeMap::new();
         if settings.durable {
             signatures = plan.state_signatures()?;
-            for name in [SIDE_INPUTS] {
+            for name in [SIDE_INPUTS, EVENT_TIME] {
                 if signatures.insert(name.to_owned(), name.to_owned()).is_some() {
                     let problem = "the engine keeps its own state under that name".to_owned();
                     let operator = format!("`named({name:?})`");
@@ -156,6 +157,7 @@ impl Engine {
         self.intake.start_sources(&self.graph)?;
         changes.extend(self.intake.take_positions()?);
         self.side_inputs.save(&mut changes);
+        self.save_watermarks(&mut changes)?;
         Ok(changes)
     }
 
@@ -200,23 +202,22 @@ impl Engine {
         while self.intake.has_splits_in_flight() {
             self.work()?;
         }
-        let backlogs = self.seal_sources(replay.as_ref())?;
-        let was_read = replay.map_or(self.intake.batch.was_read, |original| original.was_read);
-        let seal = Seal { batch, was_read, waiting: waiting_partitions(&backlogs) };
+        let Settled { cutoff, progress, backlogs } =
+            cutoff::settle(&self.services, &mut self.intake, batch, replay.as_ref())?;
 
         let Done { mut stages, processes, mut changes } =
-            self.run_everywhere(|| Command::Close(seal.clone()))?;
+            self.run_everywhere(|| Command::Close(cutoff.clone()))?;
         let updates = self.side_inputs.reload(batch.time)?;
         self.install_elsewhere(updates)?;
         self.side_inputs.save(&mut changes);
 
-        let mut waiting = BTreeMap::new();
+        if cutoff.was_read {
+            self.intake.watermarks.settle_shuffled();
+        }
+        self.save_watermarks(&mut changes)?;
+
         for (feed, backlog) in self.intake.feeds.iter().zip(backlogs.into_values()) {
             let plan = &self.services.plan;
-            if !backlog.partitions.is_empty() {
-                waiting
-                    .insert(plan.stage_of(feed.node).name().to_owned(), backlog.partitions.clone());
-            }
             let report = stages.entry(plan.node(feed.node).stage).or_default();
             report.backlog = backlog;
             report.throttled = feed.is_throttled;
@@ -231,7 +232,12 @@ impl Engine {
             is_quiet: !has_input && !has_output,
             positions: self.intake.take_positions()?,
             changes,
-            input: SealedInput { splits: self.intake.ranges.take(), waiting, was_read },
+            input: SealedInput {
+                splits: self.intake.ranges.take(),
+                progress: Some(progress),
+                waiting: BTreeMap::new(),
+                was_read: cutoff.was_read,
+            },
             log: self.intake.log.take(),
         })
     }
@@ -297,21 +303,11 @@ impl Engine {
         }
     }
 
-    /// What each source has waiting. A replay waits for the same partitions as the original did.
-    fn seal_sources(
-        &self,
-        replay: Option<&SealedInput>,
-    ) -> Result<BTreeMap<NodeId, Backlog>, RunError> {
-        let mut backlogs = BTreeMap::new();
-        for feed in &self.intake.feeds {
-            let mut backlog = feed.tell(|planner| planner.seal())?;
-            if let Some(original) = replay {
-                let name = self.services.plan.stage_of(feed.node).name();
-                backlog.partitions = original.waiting.get(name).cloned().unwrap_or_default();
-            }
-            backlogs.insert(feed.node, backlog);
-        }
-        Ok(backlogs)
+    fn save_watermarks(&mut self, changes: &mut StateChanges) -> Result<(), RunError> {
+        self.intake
+            .watermarks
+            .save(changes, self.services.settings.durable)
+            .map_err(RunError::engine)
     }
 
     fn due_outputs(&self) -> Vec<StageId> {
@@ -339,9 +335,10 @@ impl Engine {
         let mut done = Done::default();
         done.processes.resize(mesh.process_of(workers), Default::default());
         for (worker, answer) in answers {
-            let Reply::Done { reports, changes } = answer else {
+            let Reply::Done { reports, changes, sightings } = answer else {
                 unreachable!("the answer is `Done`")
             };
+            self.intake.see(&sightings)?;
             let (records, busy) = &mut done.processes[mesh.process_of(worker)];
             for report in reports {
                 if plan.stage(report.id).role == Role::Source {
@@ -390,6 +387,7 @@ impl Engine {
             match parcel.body.unpack().map_err(RunError::engine)? {
                 Reply::Read(read) => self.intake.split_read(parcel.from, read)?,
                 Reply::Halt { via, record } => self.intake.halt_at(via, record)?,
+                Reply::Late(late) => self.intake.halt_at_late(late)?,
                 Reply::Notice(notice) => self.graph.mailbox.post(notice),
                 Reply::StopRequested => self.services.settings.control.request_stop(),
                 answer @ (Reply::Installed | Reply::Done { .. } | Reply::Prepared(_)) => {
@@ -399,12 +397,4 @@ impl Engine {
         }
         Ok(())
     }
-}
-
-fn waiting_partitions(backlogs: &BTreeMap<NodeId, Backlog>) -> Vec<Partition> {
-    let mut waiting = Vec::new();
-    for (&source, backlog) in backlogs {
-        waiting.extend(backlog.partitions.iter().map(|&id| Partition { source, id }));
-    }
-    waiting
 }

@@ -3,9 +3,13 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use microbeat_clock::Time;
+
+use super::catch_up::CatchUp;
 use super::handover::Look;
 use super::planner::Planner;
 use super::rate_limit::RateLimit;
+use super::source::Supply;
 use crate::data::codec::ReadBack;
 use crate::error::{BoxError, RunError};
 use crate::graph::{NodeId, Recovery, SourceOptions};
@@ -19,6 +23,14 @@ pub(super) struct Feed {
     rate_limit: Option<RateLimit>,
     splits_in_flight: usize,
     pub(super) has_failed: bool,
+    /// Whether its last answer was that it has nothing more.
+    pub(super) has_ended: bool,
+    pub(super) catch_up: CatchUp,
+    /// The event time of its last split.
+    pub(super) event_time: Time,
+    /// The sources that it must not run ahead of, since they share a watermark with it.
+    peers: Vec<NodeId>,
+    has_had_a_turn: bool,
     /// Whether the budget or the rate limit has held it back in the open batch.
     pub(super) is_throttled: bool,
     pub(super) read_back: ReadBack,
@@ -46,6 +58,11 @@ impl Feed {
             rate_limit: options.max_rate.map(|rate| RateLimit::new(rate, services.plan.interval())),
             splits_in_flight: 0,
             has_failed: false,
+            has_ended: false,
+            catch_up: CatchUp::new(),
+            event_time: Time::MIN,
+            peers: services.plan.event_time_peers(node),
+            has_had_a_turn: false,
             is_throttled: false,
             read_back: ReadBack::default(),
         }
@@ -84,7 +101,29 @@ impl Feed {
         Permit::Ask { max_records: Some(limit.records_left()) }
     }
 
+    /// Whether it must wait for a source that is further behind in event time and has more to read.
+    /// Its records would only pile up in open windows. It gets one split in each batch all the same,
+    /// and a receiver never waits, since its sender would have to.
+    pub(super) fn is_ahead_of(&self, others: &[Self]) -> bool {
+        let is_busy_behind = |other: &Self| {
+            let is_busy = other.splits_in_flight > 0 || other.is_throttled;
+            is_busy && other.event_time < self.event_time && self.peers.contains(&other.node)
+        };
+        self.recovery == Recovery::Reread
+            && self.has_had_a_turn
+            && others.iter().any(is_busy_behind)
+    }
+
+    /// Notes what the source has answered.
+    pub(super) fn answered(&mut self, supply: Supply, has_offered: bool) {
+        self.has_ended = supply == Supply::Ended;
+        if !has_offered && self.splits_in_flight == 0 {
+            self.catch_up.ran_dry();
+        }
+    }
+
     pub(super) fn split_dealt(&mut self) {
+        self.has_had_a_turn = true;
         self.splits_in_flight += 1;
     }
 
@@ -97,6 +136,7 @@ impl Feed {
 
     pub(super) fn open_batch(&mut self) {
         self.is_throttled = false;
+        self.has_had_a_turn = false;
         if let Some(limit) = &mut self.rate_limit {
             limit.open_batch();
         }

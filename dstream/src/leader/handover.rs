@@ -10,7 +10,7 @@ use super::mailbox::Notices;
 use crate::error::RunError;
 use crate::graph::StageInfo;
 use crate::state::{NamedChanges, StateChanges, StoredState};
-use crate::worker::StageReport;
+use crate::worker::{StageReport, StamperCutoff};
 
 /// What a caller must know of a graph before it resumes it.
 #[derive(Clone, Debug, Default)]
@@ -93,11 +93,24 @@ impl From<Progress> for Reading {
 pub struct SealedInput {
     /// The splits of each source.
     pub splits: NamedChanges,
-    /// The partitions of each source that still had input.
+    /// How far time had come. Checkpoint format 1 does not have it.
+    #[serde(default)]
+    pub progress: Option<TimeProgress>,
+    /// What that format has instead: the partitions of each source that still had input.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub waiting: BTreeMap<String, Vec<u64>>,
     /// Whether sources were asked for input, as they are not for a batch that only catches up. If
     /// so, the batch has all input that was written ahead.
     pub was_read: bool,
+}
+
+/// The watermarks and the timeouts that a batch was closed under, which depend on the clock and on
+/// what was waiting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TimeProgress {
+    pub(super) now: Time,
+    pub(super) stampers: BTreeMap<String, StamperCutoff>,
+    pub(super) caught_up: BTreeMap<String, Time>,
 }
 
 /// A batch that has been computed, but not output.

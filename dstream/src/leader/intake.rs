@@ -12,12 +12,13 @@ use super::journal::{self, Journal};
 use super::planner::{Answer, AnySplit};
 use super::queues::WorkerQueues;
 use super::source::{Offer, SourceContext, Supply, Terms};
+use super::watermarks::Watermarks;
 use crate::bad_record::BadRecord;
 use crate::error::RunError;
 use crate::exchange::Inbox;
 use crate::graph::{NodeId, Recovery};
 use crate::state::{Changes, NamedChanges, POSITION_VIEW, StateChanges};
-use crate::worker::{Command, Partition, Services, SplitRead, Task};
+use crate::worker::{Command, LateRecord, Partition, Services, Sighting, SplitRead, Task};
 
 pub(super) struct Intake {
     services: Services,
@@ -33,7 +34,10 @@ pub(super) struct Intake {
     pub(super) ranges: Journal,
     /// Splits that carry their input, to be written ahead. It stays empty without a checkpoint.
     pub(super) log: Journal,
-    are_sources_stopped: bool,
+    pub(super) watermarks: Watermarks,
+    /// What the clock read at the last cutoff.
+    pub(super) last_cutoff: Time,
+    pub(super) are_sources_stopped: bool,
     /// An error that waits until the input accepted so far has been output.
     pub(super) halt: Option<RunError>,
     /// Whether a bad record was left out of input that must therefore be read again.
@@ -72,6 +76,8 @@ impl Intake {
             poll_within: Duration::MAX,
             ranges: Journal::default(),
             log: Journal::default(),
+            watermarks: Watermarks::new(services.plan.clone(), graph.mailbox.clone()),
+            last_cutoff: services.settings.clock.now(),
             are_sources_stopped: false,
             halt: None,
             is_tainted: false,
@@ -79,7 +85,8 @@ impl Intake {
     }
 
     /// Takes each source's position out of `stored`, and sends the source back to it.
-    pub(super) fn restore_sources(&self, stored: &mut StateChanges) -> Result<(), RunError> {
+    pub(super) fn restore_sources(&mut self, stored: &mut StateChanges) -> Result<(), RunError> {
+        self.watermarks.resume(stored).map_err(RunError::engine)?;
         for feed in &self.feeds {
             let stage = self.services.plan.stage_of(feed.node);
             let views = stored.remove(stage.name());
@@ -93,8 +100,16 @@ impl Intake {
     pub(super) fn start_sources(&self, graph: &FrozenGraph) -> Result<(), RunError> {
         for feed in &self.feeds {
             let label = self.services.plan.stage_of(feed.node).label();
-            let context = SourceContext::new(label, &self.services.settings, graph.mailbox.clone());
+            let context = SourceContext::new(
+                label,
+                &self.services.settings,
+                graph.mailbox.clone(),
+                self.watermarks.pacing_stamper(feed.node).is_some(),
+            );
             feed.call(|planner| planner.start(context))?;
+            for (partition, time) in self.watermarks.reached(feed.node) {
+                feed.tell(|planner| planner.event_time_reached(partition, time))?;
+            }
         }
         Ok(())
     }
@@ -162,8 +177,14 @@ impl Intake {
     fn deal_round(&mut self, look: Look) -> Result<Supply, RunError> {
         let mut supply = Supply::Ended;
         self.turn += 1;
-        for offset in 0..self.feeds.len() {
-            let index = (self.turn + offset) % self.feeds.len();
+        let mut order = Vec::from_iter(0..self.feeds.len());
+        order.rotate_left(self.turn % self.feeds.len());
+        order.sort_by_key(|&index| self.feeds[index].event_time);
+        for index in order {
+            if look != Look::Final && self.feeds[index].is_ahead_of(&self.feeds) {
+                supply = Supply::Open;
+                continue;
+            }
             let mut offers = Vec::new();
             if self.ask(index, look, false, &mut offers)? == Supply::Open {
                 supply = Supply::Open;
@@ -199,6 +220,7 @@ impl Intake {
                 Supply::Ended
             });
         self.poll_within = answer.poll_within;
+        feed.answered(supply, !answer.offers.is_empty());
         for offer in answer.offers {
             let sequence = self.next_sequence;
             self.next_sequence += 1;
@@ -248,6 +270,7 @@ impl Intake {
         self.queues.pop(worker);
         self.batch.records += read.records;
         self.batch.held_bytes += read.held_bytes;
+        self.see(&read.sightings)?;
         let feed = find(&mut self.feeds, partition.source);
         feed.split_read(read.records);
         // Ranges are journalled only now, because the reader may have completed them.
@@ -258,6 +281,61 @@ impl Intake {
             }
             Ok(())
         })
+    }
+
+    /// Follows the event times that workers have seen, and tells the sources of them.
+    pub(super) fn see(&mut self, sightings: &[Sighting]) -> Result<(), RunError> {
+        for sighting in sightings {
+            self.watermarks.see(sighting);
+            if let Some(Partition { source, id }) = sighting.partition
+                && self.watermarks.pacing_stamper(source) == Some(sighting.stamper)
+            {
+                // A partition with only times from the future is ahead of all others.
+                let time = match sighting.future {
+                    Some([earliest, _]) if sighting.latest == Time::MIN => earliest,
+                    _ => sighting.latest,
+                };
+                let feed = find(&mut self.feeds, source);
+                feed.event_time = time;
+                feed.tell(|planner| planner.event_time_reached(id, time))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What to call a partition.
+    pub(super) fn partition_name(&self, partition: Partition) -> Option<String> {
+        let feed = self.feeds.iter().find(|feed| feed.node == partition.source)?;
+        feed.tell(|planner| planner.partition_name(partition.id)).ok()?
+    }
+
+    /// Like `halt_at`, for a late record, with what is known of its partition.
+    pub(super) fn halt_at_late(&mut self, late: LateRecord) -> Result<(), RunError> {
+        let LateRecord { node, partition, time, watermark } = late;
+        let plan = &self.services.plan;
+        let position = match partition {
+            Some(partition) => self
+                .partition_name(partition)
+                .unwrap_or_else(|| plan.stage_of(partition.source).label()),
+            None => "behind a shuffle".to_owned(),
+        };
+        let reason = match partition {
+            Some(partition) if self.watermarks.was_not_waited_for(partition, time) => {
+                "The watermark had gone on without that partition, because it was idle or is new: a \
+                 longer `idle_after` waits for partitions that are silent or empty, and more disorder \
+                 in `event_time` leaves room for new ones"
+            }
+            _ => "More disorder in `event_time` prevents the next",
+        };
+        let cause = format!(
+            "its event time, {}, is {:?} behind the watermark, {}. {reason}",
+            time.rfc3339(),
+            watermark.since(time),
+            watermark.rfc3339()
+        );
+        let operator = plan.stage_of(node).label();
+        let record = BadRecord { operator, position, cause, raw: Vec::new(), is_late: true };
+        self.halt_at(partition.map_or(node, |partition| partition.source), Box::new(record))
     }
 
     /// Fails at once if no input is lost by that, and otherwise once what was accepted is output.

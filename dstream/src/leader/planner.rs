@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::source::{Demand, Offer, Source, SourceContext, Supply, Terms};
+use super::source::{Demand, Offer, PartitionState, Source, SourceContext, Supply, Terms};
 use crate::data::codec::{self, CodecError, ReadBack};
 use crate::error::{BoxError, Flow};
 use crate::exchange::{Mesh, Packed};
@@ -25,6 +25,11 @@ pub(super) trait Planner: Send + Sync {
     /// Returns the split's encoding, if that is wanted.
     fn split_read(&self, split: Packed, encode: bool) -> Result<Option<Vec<u8>>, BoxError>;
     fn seal(&self) -> Backlog;
+    fn amount_read(&self) -> Option<u64>;
+    fn partitions(&self) -> Vec<u64>;
+    fn partition_state(&self, partition: u64) -> PartitionState;
+    fn partition_name(&self, partition: u64) -> Option<String>;
+    fn event_time_reached(&self, partition: u64, time: Time);
     fn save(&self, changes: &mut Changes) -> Flow;
     fn committed(&self, time: Time);
     fn stop(&self);
@@ -105,6 +110,26 @@ impl<S: Source> Planner for SharedSource<S> {
 
     fn seal(&self) -> Backlog {
         self.source.lock().seal()
+    }
+
+    fn amount_read(&self) -> Option<u64> {
+        self.source.lock().amount_read()
+    }
+
+    fn partitions(&self) -> Vec<u64> {
+        self.source.lock().partitions()
+    }
+
+    fn partition_state(&self, partition: u64) -> PartitionState {
+        self.source.lock().partition_state(partition)
+    }
+
+    fn partition_name(&self, partition: u64) -> Option<String> {
+        self.source.lock().partition_name(partition)
+    }
+
+    fn event_time_reached(&self, partition: u64, time: Time) {
+        self.source.lock().event_time_reached(partition, time);
     }
 
     fn save(&self, changes: &mut Changes) -> Flow {

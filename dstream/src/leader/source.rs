@@ -110,6 +110,39 @@ pub trait Source: Send + 'static {
         Backlog::default()
     }
 
+    /// How much it has read in this run, in the unit of [`Backlog::amount`]. With it, timeouts go on
+    /// at the pace of a source that is always behind. Without it, they wait until it has caught up.
+    fn amount_read(&self) -> Option<u64> {
+        None
+    }
+
+    /// The partitions that event time must know of even if they have given no record: at least those
+    /// that are empty or [blocked](PartitionState::Blocked). Asked after each `seal`.
+    fn partitions(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
+    /// Whether more may come from a partition that has no input waiting. Asked after each `seal`.
+    fn partition_state(&self, partition: u64) -> PartitionState {
+        let _ = partition;
+        PartitionState::Open
+    }
+
+    /// What to call a partition in errors and notices, such as a file's path. Without a name, it is
+    /// called by that of the source.
+    fn partition_name(&self, partition: u64) -> Option<String> {
+        let _ = partition;
+        None
+    }
+
+    /// Records of a partition have been given event times up to `time`. A source that
+    /// [has event time](SourceContext::has_event_time) should work off a backlog by reading from the
+    /// partition that is furthest behind, and first a little from each that it has heard nothing of.
+    /// Windows cannot close until the slowest partition has passed them.
+    fn event_time_reached(&mut self, partition: u64, time: Time) {
+        let _ = (partition, time);
+    }
+
     /// Writes how its position has changed since the last call. Called only with a checkpoint:
     /// after `start`, and after each `seal`.
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {
@@ -125,6 +158,24 @@ pub trait Source: Send + 'static {
     /// Accept nothing more. A source that is [`Recovery::Reread`] is not asked to plan again; any
     /// other is, until it has offered all that it had accepted.
     fn stop(&mut self) {}
+}
+
+/// Whether a watermark should wait for a partition that has no input waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PartitionState {
+    /// More may come. It holds the watermark until it has been silent for `idle_after`.
+    Open,
+    /// Input may exist that cannot be read yet, behind an open transaction, an unended line or a
+    /// lost connection. It holds the watermark for as long as that lasts.
+    Blocked,
+    /// It seems to be whole, like a file that was never seen to grow, and goes idle within seconds.
+    Complete {
+        /// How long ago it was last written, as far as the source can tell.
+        unchanged_for: Duration,
+    },
+    /// It no longer exists, and holds nothing.
+    Gone,
 }
 
 /// Where a receiver keeps input that is not yet committed, when the job has a checkpoint.
@@ -212,6 +263,7 @@ pub struct SourceContext {
     clock: Arc<dyn Clock>,
     draining: bool,
     durable: bool,
+    has_event_time: bool,
 }
 
 impl fmt::Debug for SourceContext {
@@ -221,13 +273,19 @@ impl fmt::Debug for SourceContext {
 }
 
 impl SourceContext {
-    pub(super) fn new(label: String, settings: &Settings, mailbox: Arc<Mailbox>) -> Self {
+    pub(super) fn new(
+        label: String,
+        settings: &Settings,
+        mailbox: Arc<Mailbox>,
+        has_event_time: bool,
+    ) -> Self {
         Self {
             label: label.into(),
             mailbox,
             clock: settings.clock.clone(),
             draining: settings.draining,
             durable: settings.durable,
+            has_event_time,
         }
     }
 
@@ -249,6 +307,12 @@ impl SourceContext {
     /// Whether the job stops once its input is used up, so that no more is worth waiting for.
     pub fn is_draining(&self) -> bool {
         self.draining
+    }
+
+    /// Whether the source's records are given event times, so that it is told of
+    /// [how far they have come](Source::event_time_reached).
+    pub fn has_event_time(&self) -> bool {
+        self.has_event_time
     }
 
     /// Whether the job has a checkpoint.

@@ -104,6 +104,16 @@ impl<T: Data> DStream<T> {
     where
         T: Debug,
     {
+        self.try_map_part(f, |record| record)
+    }
+
+    /// Like `try_map`, where only the `part` of a record is the user's, and goes into a dead letter.
+    #[track_caller]
+    pub(crate) fn try_map_part<U: Data, P: Debug + 'static>(
+        &self,
+        f: impl FnMut(&T) -> Result<U, BoxError> + Clone + Send + 'static,
+        part: fn(&T) -> &P,
+    ) -> DStream<U> {
         self.stage("try_map", |records| {
             records.stateless(NodeSpec::passing().with_bad_records(), move |assembly| {
                 let mut f = f.clone();
@@ -113,9 +123,12 @@ impl<T: Data> DStream<T> {
                     for (number, record) in (first..).zip(&*chunk) {
                         match f(record) {
                             Ok(mapped) => out.give(origin, mapped)?,
-                            Err(cause) => {
-                                rejects.reject_record(origin, number, record, cause.to_string())?
-                            }
+                            Err(cause) => rejects.reject_record(
+                                origin,
+                                number,
+                                part(record),
+                                cause.to_string(),
+                            )?,
                         }
                     }
                     out.flush(origin)

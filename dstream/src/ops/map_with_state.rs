@@ -9,7 +9,7 @@ use super::state_options::{SharedOptions, StateOptions};
 use crate::batch::Origin;
 use crate::data::{Data, Key, Storable};
 use crate::error::Flow;
-use crate::graph::{NodeSpec, Tap};
+use crate::graph::{NodeId, NodeSpec, Tap};
 use crate::state::{Keyed, Timer, Value, key_state};
 use crate::stream::DStream;
 use crate::worker::{Assembly, Closing, Operator, Port, Position};
@@ -22,10 +22,19 @@ pub struct State<'a, S> {
     timing_out: bool,
 }
 
-impl<S> State<'_, S> {
+impl<'a, S> State<'a, S> {
+    pub(crate) fn new(value: &'a mut Option<S>, time: Time) -> Self {
+        Self { value, time, timing_out: false }
+    }
+
     /// The state, if the key has any.
     pub fn get(&self) -> Option<&S> {
         self.value.as_ref()
+    }
+
+    /// The state, to change in place, if the key has any.
+    pub fn get_mut(&mut self) -> Option<&mut S> {
+        self.value.as_mut()
     }
 
     /// The state, to change in place. A key that has none is given the default.
@@ -76,6 +85,7 @@ struct MapWithState<K, S, F> {
     keys: Keyed<K, PerKey<S>>,
     snapshots: Port<(K, S)>,
     position: Rc<Position>,
+    sources: Vec<NodeId>,
 }
 
 impl<K: Key, S: Storable, F> MapWithState<K, S, F> {
@@ -84,7 +94,7 @@ impl<K: Key, S: Storable, F> MapWithState<K, S, F> {
         keys.insert_all(options.initial_share(assembly), |state, key| key.state.set(Some(state)));
         if options.timeout.is_some() {
             // Initial state, and state from before the program had a timeout, is idle from now.
-            keys.update_all(|_, key| key.last_seen.set_by(assembly.first_batch));
+            keys.update_all(|_, key| key.last_seen.set_no_later_than(assembly.first_batch));
         }
         Self {
             f,
@@ -92,6 +102,7 @@ impl<K: Key, S: Storable, F> MapWithState<K, S, F> {
             keys,
             snapshots: assembly.port(Tap::Side),
             position: assembly.services.position.clone(),
+            sources: assembly.services.plan.sources_of(assembly.node),
         }
     }
 }
@@ -106,7 +117,7 @@ where
         let time = self.position.batch_time();
         let can_time_out = self.timeout.is_some();
         self.keys.update_each(chunk, |key, value, PerKey { state, last_seen }| {
-            let mut state = State { value: state.get_mut(), time, timing_out: false };
+            let mut state = State::new(state.get_mut(), time);
             let emitted = (self.f)(key, Some(value), &mut state);
             last_seen.set((can_time_out && state.exists()).then_some(time));
             match emitted {
@@ -122,7 +133,7 @@ where
         if let Some(timeout) = self.timeout {
             let origin = out.closing_origin();
             self.keys.fire(
-                time - timeout,
+                closing.caught_up(&self.sources) - timeout,
                 out.key_order(),
                 |key, PerKey { state, last_seen }| {
                     last_seen.set(None);
@@ -155,7 +166,8 @@ pub struct MapWithStateDStream<K, S, U> {
 
 impl<K, S, U> MapWithStateDStream<K, S, U> {
     /// Gives a key a last call and removes it, in the first batch that is more than `idle` after
-    /// the batch of its last record. That needs no input.
+    /// the batch of its last record. That needs no input. But if input was waiting at that time, in a
+    /// backlog or after a restart, the call waits until that input has been read.
     #[track_caller]
     pub fn timeout(self, idle: Duration) -> Self {
         self.stream.check_not_started("timeout");

@@ -1,4 +1,4 @@
-//! Operators that see a worker's whole share of a batch, or the whole batch, after the seal.
+//! Operators that see a worker's whole share of a batch, or the whole batch, after the cutoff.
 
 use std::rc::Rc;
 
@@ -12,20 +12,20 @@ use crate::graph::{NodeSpec, Order};
 use crate::stream::DStream;
 use crate::worker::{Assembly, Budget, Closing, Gathered, Operator, Port};
 
-/// Holds a worker's share until the seal, and then emits what `logic` makes of it, if anything.
-struct AfterSeal<T, F> {
+/// Holds a worker's share until the cutoff, and then emits what `logic` makes of it, if anything.
+struct AfterCutoff<T, F> {
     share: Gathered<T>,
     budget: Rc<Budget>,
     logic: F,
 }
 
-impl<T, F> AfterSeal<T, F> {
+impl<T, F> AfterCutoff<T, F> {
     fn new(assembly: &Assembly<'_>, logic: F) -> Self {
         Self { share: Gathered::default(), budget: assembly.services.budget.clone(), logic }
     }
 }
 
-impl<T: Data, I, F> Operator<T> for AfterSeal<T, F>
+impl<T: Data, I, F> Operator<T> for AfterCutoff<T, F>
 where
     I: IntoIterator<Item: Data>,
     F: FnMut(Time, Gathered<T>) -> Result<Option<I>, BoxError> + 'static,
@@ -60,7 +60,7 @@ impl<T: Data> DStream<T> {
         self.stage("map_partitions", |records| {
             records.operator(NodeSpec::gathering(Order::Any), move |assembly| {
                 let mut f = f.clone();
-                AfterSeal::new(assembly, move |_, share: Gathered<T>| {
+                AfterCutoff::new(assembly, move |_, share: Gathered<T>| {
                     Ok(Some(f(share.into_records())))
                 })
             })
@@ -100,7 +100,7 @@ impl<T: Data> DStream<T> {
                 let mut f = f.clone();
                 let mut to_first_worker = assembly.channel();
                 let is_first_worker = assembly.services.router().worker == 0;
-                AfterSeal::new(assembly, move |time, share: Gathered<T>| {
+                AfterCutoff::new(assembly, move |time, share: Gathered<T>| {
                     to_first_worker.send(0, share)?;
                     let shares = to_first_worker.receive()?;
                     Ok(is_first_worker.then(|| f(time, Gathered::merge(shares))))

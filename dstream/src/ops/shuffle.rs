@@ -12,7 +12,7 @@ use crate::graph::NodeSpec;
 use crate::stream::DStream;
 use crate::worker::{Assembly, Budget, Channel, Closing, Operator, Port, Run, Runs};
 
-/// Records are sent ahead in parcels of this many, so that encoding them need not wait for the seal.
+/// Records are sent ahead in parcels of this many, so that encoding them need not wait for the cutoff.
 const PARCEL: usize = 32 * 1024;
 
 /// The records on their way to each worker.
@@ -140,14 +140,14 @@ impl<T: Storable> Operator<T> for Evenly<T> {
 
 impl<T: Storable> DStream<T> {
     /// Spreads each batch evenly over `partitions` workers, or over all if there are fewer. The
-    /// order of the records is kept. What follows runs after the seal.
+    /// order of the records is kept. What follows runs after the cutoff.
     #[track_caller]
     pub fn repartition(&self, partitions: usize) -> Self {
         self.stage("repartition", |records| {
             if partitions == 0 {
                 records.refuse("there must be at least one partition");
             }
-            records.operator(NodeSpec::passing(), move |assembly| Evenly {
+            records.operator(NodeSpec::shuffling(), move |assembly| Evenly {
                 outboxes: Outboxes::new(assembly),
                 partitions: partitions.min(assembly.services.router().workers),
                 pieces: 0,
@@ -157,13 +157,13 @@ impl<T: Storable> DStream<T> {
 }
 
 impl<K: Key, V: Storable> DStream<(K, V)> {
-    /// The same pairs, each on the worker that owns its key, after the seal and with each key's in
+    /// The same pairs, each on the worker that owns its key, after the cutoff and with each key's in
     /// input order.
     pub(crate) fn by_key(&self) -> Self {
         if self.is_partitioned() {
             return self.clone();
         }
-        let spec = NodeSpec { routes_by_key: true, ..NodeSpec::passing() };
+        let spec = NodeSpec { routes_by_key: true, ..NodeSpec::shuffling() };
         self.operator(spec, |assembly| ByKey(Outboxes::new(assembly))).partitioned(true)
     }
 }

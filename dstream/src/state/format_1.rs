@@ -30,21 +30,22 @@ pub fn upgrade_format_1(signature: &str, state: Changes) -> Result<NamedChanges,
             Ok(())
         })
     } else if begins("sessions with a gap of ") {
-        timed(&state, "first_end", |views, key, sessions| {
+        timed(&state, "next", |views, key, sessions| {
             views.put("sessions", key, sessions);
             Ok(())
         })
     } else if begins("join within ") {
-        timed(&state, "earliest", |views, key, sides| {
+        // The stored time is that of the earliest record, and a timer that is early does no harm.
+        timed(&state, "expiry", |views, key, sides| {
             let [left, right] = sides.tuple()?;
-            views.put_timeline("left", key, left)?;
-            views.put_timeline("right", key, right)
+            views.put_timeline("left", key, left, as_unmatched)?;
+            views.put_timeline("right", key, right, as_unmatched)
         })
     } else if begins("duplicates within ") {
         timed(&state, "next", |views, key, state| {
             let [covered_until, waiting] = state.tuple()?;
             views.put_time("covered_until", key, covered_until)?;
-            views.put_timeline("waiting", key, waiting)
+            views.put_timeline("waiting", key, waiting, |value| value.0.to_vec())
         })
     } else {
         renamed(POSITION_VIEW, state)
@@ -78,6 +79,11 @@ fn event_windows(state: &Changes) -> Result<NamedChanges, CodecError> {
     Ok(views.0)
 }
 
+/// A join keeps each value in a pair with whether it has had a match, which an inner join ignores.
+fn as_unmatched(value: RawValue<'_>) -> Vec<u8> {
+    value.paired_with_false()
+}
+
 #[derive(Default)]
 struct Views(NamedChanges);
 
@@ -100,12 +106,13 @@ impl Views {
         view: &str,
         key: &[u8],
         timeline: RawValue<'_>,
+        upgrade: fn(RawValue<'_>) -> Vec<u8>,
     ) -> Result<(), CodecError> {
         let mut entry_key = Vec::new();
         for (sequence, item) in (0..).zip(timeline.elements()?) {
             let [time, value] = item.tuple()?;
             ItemId { time: codec::decode(time.0)?, sequence }.entry_key(key, &mut entry_key)?;
-            self.put(view, &entry_key, value);
+            self.put(view, &entry_key, RawValue(&upgrade(value)));
         }
         Ok(())
     }

@@ -63,6 +63,12 @@ impl<K: Key, V: Storable> KeyedPanes<K, V> {
         Some(values)
     }
 
+    /// Copies of the values of `key` in the panes that start in `starts`.
+    pub(crate) fn values_of(&self, key: &K, starts: Range<Time>) -> Vec<V> {
+        let panes = &mut self.0.borrow_mut().panes;
+        panes.range_mut(starts).filter_map(|(_, values)| values.get(key).cloned()).collect()
+    }
+
     /// Shows copies of all pairs in the panes that start in `starts`, a chunk at a time.
     pub(crate) fn copy_each(&self, starts: Range<Time>, mut take: impl FnMut(&mut Vec<(K, V)>)) {
         let mut chunk = Vec::new();

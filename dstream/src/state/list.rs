@@ -73,28 +73,61 @@ impl<V> List<V> {
         self.items.front().map(|item| item.time)
     }
 
-    /// The values whose times are in `times`, with those times.
+    /// Shows the values whose times are in `times`. `visit` says whether it has changed one.
     #[inline]
-    pub(crate) fn range(&self, times: RangeInclusive<Time>) -> impl Iterator<Item = (Time, &V)> {
-        let (start, end) = times.into_inner();
-        let first = self.items.partition_point(|item| item.time < start);
-        let items = self.items.range(first..).take_while(move |item| item.time <= end);
-        items.map(|item| (item.time, &item.value))
+    pub(crate) fn update_range<E>(
+        &mut self,
+        times: RangeInclusive<Time>,
+        mut visit: impl FnMut(Time, &mut V) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        let first = self.items.partition_point(|item| item.time < *times.start());
+        for item in self.items.range_mut(first..).take_while(|item| item.time <= *times.end()) {
+            if visit(item.time, &mut item.value)? {
+                item.is_changed = true;
+                self.changed_from = self.changed_from.min(item.time);
+            }
+        }
+        Ok(())
+    }
+
+    /// The last value that is not later than `time`.
+    pub(crate) fn last_through(&self, time: Time) -> Option<&V> {
+        Some(&self.items[self.count_through(time).checked_sub(1)?].value)
+    }
+
+    /// Whether any value has this time.
+    pub(crate) fn has(&self, time: Time) -> bool {
+        self.last_at(time, self.count_through(time)).is_some()
+    }
+
+    pub(crate) fn times_before(&self, limit: Time) -> Vec<Time> {
+        self.items.iter().map(|item| item.time).take_while(|&time| time < limit).collect()
+    }
+
+    /// The time of the second value.
+    pub(crate) fn second_time(&self) -> Option<Time> {
+        self.items.get(1).map(|item| item.time)
+    }
+
+    /// Takes out the last value of this time, if there is one.
+    pub(crate) fn remove(&mut self, time: Time) -> Option<V> {
+        let item = self.items.remove(self.last_at(time, self.count_through(time))?)?;
+        Some(self.forget(item))
+    }
+
+    #[inline]
+    fn forget(&mut self, item: Item<V>) -> V {
+        if item.is_stored {
+            self.removed.push(item.id());
+        }
+        item.value
     }
 
     /// Takes out the first value, if it is before `limit`.
     #[inline]
     pub(crate) fn pop_before(&mut self, limit: Time) -> Option<(Time, V)> {
         let item = self.items.pop_front_if(|item| item.time < limit)?;
-        if item.is_stored {
-            self.removed.push(item.id());
-        }
-        Some((item.time, item.value))
-    }
-
-    /// Drops all values before `limit`.
-    pub(crate) fn trim_before(&mut self, limit: Time) {
-        while self.pop_before(limit).is_some() {}
+        Some((item.time, self.forget(item)))
     }
 
     /// How many items are not later than `time`. Most values come in order, and need no search.

@@ -5,6 +5,9 @@ use microbeat_clock::Time;
 use super::view::{View, ViewWriter};
 use crate::data::codec::{self, CodecError, FieldCheck};
 
+/// A timer for the end of time is set just before it, and so still fires when input ends.
+const LATEST: Time = Time::from_micros(i64::MAX - 1);
+
 /// A time that [`Keyed::fire`](super::Keyed::fire) goes by. It stays set until it is set anew or
 /// cleared, also after it has fired. To move it to a later time costs no more than an assignment.
 pub(crate) struct Timer {
@@ -21,13 +24,13 @@ impl Timer {
 
     #[inline]
     pub(crate) fn set(&mut self, time: Option<Time>) {
-        self.time = time.unwrap_or(Time::MAX);
+        self.time = time.map_or(Time::MAX, |time| time.min(LATEST));
     }
 
     /// Sets it to `time`, unless it is due sooner.
     #[inline]
-    pub(crate) fn set_by(&mut self, time: Time) {
-        self.time = self.time.min(time);
+    pub(crate) fn set_no_later_than(&mut self, time: Time) {
+        self.time = self.time.min(time).min(LATEST);
     }
 }
 

@@ -24,7 +24,7 @@ pub struct DStream<T> {
     pub(super) edge: Edge,
     /// The stage that nodes on this stream are added to. Streams that users hold have none.
     scope: Option<StageId>,
-    /// Whether each pair is on the worker that owns its key, and appears only after the seal.
+    /// Whether each pair is on the worker that owns its key, and appears only after the cutoff.
     is_partitioned: bool,
     record: PhantomData<fn() -> T>,
 }
@@ -36,7 +36,9 @@ impl DStreamGraph {
         let stage = self.add_stage(source.kind(), Role::Source);
         let spec = NodeSpec::source(source.recovery()).with_state(source.kind());
         let node = self.add_node(stage, Vec::new(), spec, NodeCode::source(source));
-        DStream::new(self.clone(), Edge { node, tap: Tap::Main }, None).mark_as_result()
+        let stream = DStream::new(self.clone(), Edge { node, tap: Tap::Main }, None);
+        stream.count_as_result(node);
+        stream
     }
 }
 
@@ -66,11 +68,27 @@ impl<T> DStream<T> {
         kind: &'static str,
         build: impl FnOnce(&Self) -> DStream<U>,
     ) -> DStream<U> {
+        let result = build(&self.begin_stage(kind));
         if self.scope.is_some() {
-            return build(self);
+            return result;
         }
-        let scope = Some(self.graph.add_stage(kind, Role::Operator));
-        build(&Self { scope, ..self.clone() }).mark_as_result().outside_stage()
+        result.count_as_result(result.node());
+        result.outside_stage()
+    }
+
+    /// The first half of [`stage`](Self::stage), for an operator that returns several streams.
+    #[track_caller]
+    pub(crate) fn begin_stage(&self, kind: &'static str) -> Self {
+        let scope = match self.scope {
+            Some(outer) => outer,
+            None => self.graph.add_stage(kind, Role::Operator),
+        };
+        Self { scope: Some(scope), ..self.clone() }
+    }
+
+    /// Makes the records of `node` those that its stage is reported to emit.
+    pub(crate) fn count_as_result(&self, node: NodeId) {
+        self.graph.with_builder(|builder| builder.node_mut(node).is_stage_result = true);
     }
 
     /// Brings a second input into the stage that this stream is in.
@@ -150,11 +168,6 @@ impl<T> DStream<T> {
 
     fn scope(&self) -> StageId {
         self.scope.expect("nodes are added within `DStream::stage`")
-    }
-
-    fn mark_as_result(self) -> Self {
-        self.graph.with_builder(|builder| builder.node_mut(self.edge.node).is_stage_result = true);
-        self
     }
 }
 

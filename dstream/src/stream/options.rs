@@ -2,7 +2,7 @@
 
 use super::dstream::DStream;
 use crate::bad_record::{BadRecord, OnBadRecord};
-use crate::graph::{BadRecordOptions, NodeSpec, Recovery, Role, Stage, Tap};
+use crate::graph::{BadRecordOptions, NodeId, NodeSpec, Recovery, Role, Stage, Tap};
 use crate::leader::StorageLevel;
 
 impl<T> DStream<T> {
@@ -59,6 +59,17 @@ impl<T> DStream<T> {
     pub fn bad_records(&self) -> DStream<BadRecord> {
         self.set_bad_record_option("bad_records", |options| options.are_wanted = true);
         self.tap(Tap::BadRecords)
+    }
+
+    /// Changes an option of an earlier node, for the user's call of `method`.
+    #[track_caller]
+    pub(crate) fn edit_node(
+        &self,
+        method: &'static str,
+        node: NodeId,
+        change: impl FnOnce(&mut NodeSpec),
+    ) {
+        self.graph.edit(method, |builder| change(&mut builder.node_mut(node).spec));
     }
 
     /// Reports it if `method`, which sets an option that lives outside the graph, comes too late.

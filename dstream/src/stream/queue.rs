@@ -22,6 +22,8 @@ pub struct BatchQueue<T> {
     shared: Arc<Mutex<Shared<T>>>,
     /// Whether the open batch has had its share. Only the clone that is the source uses this.
     taken: bool,
+    /// Whether a rate limit has left part of that share in the queue.
+    was_cut: bool,
     is_source: bool,
 }
 
@@ -63,7 +65,7 @@ impl<T> Default for BatchQueue<T> {
 
 impl<T> Clone for BatchQueue<T> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), taken: false, is_source: false }
+        Self { shared: self.shared.clone(), taken: false, was_cut: false, is_source: false }
     }
 }
 
@@ -76,7 +78,12 @@ impl<T> Drop for BatchQueue<T> {
 impl<T> From<Vec<Vec<T>>> for BatchQueue<T> {
     fn from(batches: Vec<Vec<T>>) -> Self {
         let shared = Shared { batches: batches.into(), context: None, stopped: false };
-        Self { shared: Arc::new(Mutex::new(shared)), taken: false, is_source: false }
+        Self {
+            shared: Arc::new(Mutex::new(shared)),
+            taken: false,
+            was_cut: false,
+            is_source: false,
+        }
     }
 }
 
@@ -118,6 +125,7 @@ impl<T: Storable> Source for BatchQueue<T> {
         {
             self.taken = true;
             if let Some(max) = demand.max_records().filter(|&max| max < batch.len() as u64) {
+                self.was_cut = true;
                 shared.batches.push_front(batch.split_off(max as usize));
             }
             let size = batch.len().div_ceil(demand.workers()).clamp(1, MAX_SPLIT);
@@ -134,7 +142,9 @@ impl<T: Storable> Source for BatchQueue<T> {
     fn seal(&mut self) -> Backlog {
         self.taken = false;
         let amount = self.shared.lock().batches.len() as u64;
-        Backlog { amount, partitions: if amount > 0 { vec![0] } else { Vec::new() } }
+        // The batches in the queue are not due yet, so only the rest of one that was cut is waiting.
+        let partitions = if std::mem::take(&mut self.was_cut) { vec![0] } else { Vec::new() };
+        Backlog { amount, partitions }
     }
 
     fn stop(&mut self) {

@@ -8,7 +8,7 @@ use microbeat_clock::Time;
 use super::assembly::{Assembly, Instances};
 use super::operator::Closing;
 use super::program::Program;
-use super::protocol::{Alarm, Command, Failure, Reply, Seal, SplitRead, Task};
+use super::protocol::{Alarm, Command, Cutoff, Failure, Reply, SplitRead, Task};
 use super::services::Services;
 use super::settings::Settings;
 use crate::batch::{Batch, Origin};
@@ -122,7 +122,7 @@ impl Worker {
             Command::Build { zero, previous, state } => self.build(zero, previous, &state)?,
             Command::Install { side_input, content } => self.install(side_input, &content)?,
             Command::Read(task) => self.read(task)?,
-            Command::Close(seal) => self.close(&seal)?,
+            Command::Close(cutoff) => self.close(&cutoff)?,
             Command::Prepare(output) => self.prepare(output),
         };
         self.reply(reply)?;
@@ -182,20 +182,26 @@ impl Worker {
         self.last_read_took = began.elapsed();
         let records = meter.report(source).records_out - records_before;
         let held_bytes = budget.held(records);
-        Ok(Reply::Read(SplitRead { task: Task { split, ..task }, records, held_bytes }))
+        Ok(Reply::Read(SplitRead {
+            task: Task { split, ..task },
+            records,
+            held_bytes,
+            sightings: self.services.sightings.take(),
+        }))
     }
 
     /// Closes parents first, so that each node has all its input by its turn.
-    fn close(&mut self, seal: &Seal) -> Result<Reply, RunError> {
+    fn close(&mut self, cutoff: &Cutoff) -> Result<Reply, RunError> {
         let Services { plan, meter, position, .. } = &self.services;
-        let time = seal.batch.time;
-        self.batch = seal.batch;
+        let time = cutoff.batch.time;
+        self.batch = cutoff.batch;
         position.batch_time.set(time);
+        position.cutoff_time.set(cutoff.now);
         for (node, close) in self.instances.operators.iter_mut().rev() {
             let parent = plan.node(*node).parents[0].node;
             if plan.is_due(parent, time, self.zero) {
                 let is_due = plan.is_due(*node, time, self.zero);
-                meter.guard(*node, || close(&Closing { seal, zero: self.zero, is_due }))?;
+                meter.guard(*node, || close(&Closing { cutoff, zero: self.zero, is_due }))?;
             }
         }
         self.report_back()
@@ -214,7 +220,11 @@ impl Worker {
                 changes.entry(stage.name().to_owned()).or_default().extend(views);
             }
         }
-        Ok(Reply::Done { reports: meter.take_reports(), changes })
+        Ok(Reply::Done {
+            reports: meter.take_reports(),
+            changes,
+            sightings: self.services.sightings.take(),
+        })
     }
 
     fn prepare(&mut self, output: NodeId) -> Reply {

@@ -4,6 +4,7 @@ mod assembly;
 mod budget;
 mod channel;
 mod commands;
+mod frontier;
 mod gathered;
 mod meter;
 mod operator;
@@ -25,13 +26,16 @@ pub(crate) use assembly::Assembly;
 pub(crate) use budget::Budget;
 pub(crate) use channel::Channel;
 pub(crate) use commands::Worker;
+pub(crate) use frontier::{Frontier, Sighting, StamperCutoff};
 pub use gathered::Gathered;
 pub(crate) use meter::Meter;
 pub(crate) use operator::{Closing, Operator};
 pub(crate) use port::Port;
 pub(crate) use position::{Partition, Position};
 pub(crate) use program::{Build, Program};
-pub(crate) use protocol::{Alarm, Command, Failure, RemoteError, Reply, Seal, SplitRead, Task};
+pub(crate) use protocol::{
+    Alarm, Command, Cutoff, Failure, Format1Lane, LateRecord, RemoteError, Reply, SplitRead, Task,
+};
 pub use reader::{Emitter, SplitReader};
 pub(crate) use rejects::Rejects;
 pub use report::{Backlog, StageReport};

@@ -3,10 +3,11 @@
 use microbeat_clock::Time;
 
 use super::port::Port;
-use super::protocol::Seal;
+use super::protocol::Cutoff;
 use crate::batch::Origin;
 use crate::data::Data;
 use crate::error::Flow;
+use crate::graph::NodeId;
 
 /// One worker's instance of a node with one parent.
 pub(crate) trait Operator<T>: 'static {
@@ -24,7 +25,7 @@ pub(crate) trait Operator<T>: 'static {
 
 /// The batch that is closing, as one node sees it.
 pub(crate) struct Closing<'a> {
-    pub(crate) seal: &'a Seal,
+    pub(crate) cutoff: &'a Cutoff,
     /// The time that slides are counted from.
     pub(crate) zero: Time,
     /// Whether the node has a batch at this time. A window also closes between its slides.
@@ -33,6 +34,11 @@ pub(crate) struct Closing<'a> {
 
 impl Closing<'_> {
     pub(crate) fn time(&self) -> Time {
-        self.seal.batch.time
+        self.cutoff.batch.time
+    }
+
+    /// The batch time as far as timeouts go: all input from `sources` that was waiting then has been read.
+    pub(crate) fn caught_up(&self, sources: &[NodeId]) -> Time {
+        sources.iter().map(|source| self.cutoff.caught_up[source]).fold(self.time(), Time::min)
     }
 }

@@ -21,12 +21,18 @@ pub(crate) struct Position {
     /// Where the split that is being read begins, in its reader's words.
     pub(super) place: RefCell<String>,
     pub(super) batch_time: Cell<Time>,
+    pub(super) cutoff_time: Cell<Time>,
 }
 
 impl Position {
     /// The partition that is being read. There is none while a batch closes.
     pub(crate) fn partition(&self) -> Option<Partition> {
         self.partition.get()
+    }
+
+    /// What the clock read when the batch that is closing was first sealed.
+    pub(crate) fn cutoff_time(&self) -> Time {
+        self.cutoff_time.get()
     }
 
     /// The time of the batch that is closing. Records behind a shuffle arrive only then.

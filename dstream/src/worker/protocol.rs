@@ -1,10 +1,12 @@
 //! What the leader and the workers say to each other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use microbeat_clock::Time;
 use serde::{Deserialize, Serialize};
 
+use super::frontier::{Sighting, StamperCutoff};
 use super::position::Partition;
 use super::report::StageReport;
 use crate::bad_record::BadRecord;
@@ -24,7 +26,7 @@ pub(crate) enum Command {
     /// Answered by `Reply::Read`.
     Read(Task),
     /// Answered by `Reply::Done`.
-    Close(Seal),
+    Close(Cutoff),
     /// Prepares the closed batch at an output. Answered by `Reply::Prepared`.
     Prepare(NodeId),
 }
@@ -40,12 +42,34 @@ pub(crate) struct Task {
 
 /// What is settled about a batch once it takes no more input.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Seal {
+pub(crate) struct Cutoff {
     pub(crate) batch: Batch,
     /// Whether sources were asked for input, as they are not for a batch that only catches up.
     pub(crate) was_read: bool,
-    /// The partitions that still had input.
-    pub(crate) waiting: Vec<Partition>,
+    /// What the job's clock read.
+    pub(crate) now: Time,
+    /// By `event_time` node.
+    pub(crate) stampers: BTreeMap<NodeId, StamperCutoff>,
+    /// By source, the latest batch time at which all that was waiting has since been read.
+    pub(crate) caught_up: BTreeMap<NodeId, Time>,
+    /// Present in the replay of a batch that checkpoint format 1 holds.
+    pub(crate) format_1: Option<Vec<Format1Lane>>,
+}
+
+/// A partition that had input waiting, and its latest time in the batch.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Format1Lane {
+    pub(crate) partition: Partition,
+    pub(crate) latest: Time,
+}
+
+/// A record that is late and stops the job. The leader adds what it knows of the partition.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LateRecord {
+    pub(crate) node: NodeId,
+    pub(crate) partition: Option<Partition>,
+    pub(crate) time: Time,
+    pub(crate) watermark: Time,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +79,7 @@ pub(crate) enum Reply {
     Done {
         reports: Vec<StageReport>,
         changes: StateChanges,
+        sightings: Vec<Sighting>,
     },
     Prepared(Result<Packed, Failure>),
     /// A node whose policy is to stop has met a bad record. It came through the node `via`, which
@@ -63,6 +88,7 @@ pub(crate) enum Reply {
         via: NodeId,
         record: Box<BadRecord>,
     },
+    Late(LateRecord),
     Notice(Notice),
     /// The worker's process was asked to stop.
     StopRequested,
@@ -75,6 +101,7 @@ pub(crate) struct SplitRead {
     pub(crate) records: u64,
     /// What the open batch holds because of it.
     pub(crate) held_bytes: usize,
+    pub(crate) sightings: Vec<Sighting>,
 }
 
 /// Tells the leader of a worker's failure, or the workers of how the run ended.

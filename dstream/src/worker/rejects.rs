@@ -10,7 +10,6 @@ use crate::bad_record::{BadRecord, OnBadRecord};
 use crate::batch::Origin;
 use crate::data::text::Text;
 use crate::error::Flow;
-use crate::exchange::Inbox;
 use crate::graph::NodeId;
 use crate::notice::{Notice, NoticeKind, Throttle};
 
@@ -55,7 +54,7 @@ impl Rejects {
         self.services.meter.report(self.node).bad_records += 1;
         self.total += 1;
         let operator = self.services.plan.stage_of(self.node).label();
-        let record = BadRecord { operator, position, cause, raw };
+        let record = BadRecord { operator, position, cause, raw, is_late: false };
         if self.dead_letters.is_connected() {
             return self.dead_letters.give_all(origin, [record]);
         }
@@ -63,7 +62,7 @@ impl Rejects {
             self.services.position.partition().map_or(self.node, |partition| partition.source);
         if self.policy == OnBadRecord::Stop && !self.halted_for.contains(&via) {
             self.halted_for.push(via);
-            return self.tell_leader(Reply::Halt { via, record: Box::new(record) });
+            return self.services.tell_leader(Reply::Halt { via, record: Box::new(record) });
         }
         if !self.warnings.allows() {
             return Ok(());
@@ -71,7 +70,7 @@ impl Rejects {
         // The cause may quote the record, so only the log has it.
         let so_far = format!("{} so far on this worker", self.total);
         log::warn!("{record}; skipped ({so_far})");
-        self.tell_leader(Reply::Notice(Notice {
+        self.services.tell_leader(Reply::Notice(Notice {
             message: format!("skipped a bad record at {} ({so_far})", record.position),
             operator: record.operator,
             kind: NoticeKind::BadRecordsSkipped,
@@ -103,13 +102,9 @@ impl Rejects {
                 format!("a record from {}", plan.stage_of(partition.source).label())
             }
             (Some(_), place) => format!("record {number} of {place}"),
-            (None, _) => format!("a record of the batch at {}", position.batch_time()),
+            (None, _) => format!("a record of the batch at {}", position.batch_time().rfc3339()),
         };
         self.reject(origin, place, cause, raw_bytes(record))
-    }
-
-    fn tell_leader(&self, reply: Reply) -> Flow {
-        Ok(self.services.mesh.send(0, Inbox::Reply, reply)?)
     }
 }
 

@@ -25,7 +25,9 @@ pub struct StageReport {
     pub state_size: u64,
     /// The watermark after this batch, if it has one.
     pub watermark: Option<Time>,
-    /// For a source, what it had waiting at the seal.
+    /// The partition or the input that keeps the watermark from going further, unless all are idle.
+    pub watermark_held_by: Option<String>,
+    /// For a source, what it had waiting at the cutoff.
     pub backlog: Backlog,
     /// For a source, whether the budget or its `max_rate` held it back.
     pub throttled: bool,
@@ -41,6 +43,9 @@ impl StageReport {
         self.late_records += other.late_records;
         self.state_size += other.state_size;
         self.watermark = self.watermark.max(other.watermark);
+        if self.watermark_held_by.is_none() {
+            self.watermark_held_by.clone_from(&other.watermark_held_by);
+        }
     }
 }
 
@@ -49,7 +54,7 @@ impl StageReport {
 pub struct Backlog {
     /// How much, in the source's own unit: bytes of files, or offsets of a topic.
     pub amount: u64,
-    /// The partitions that it is in. Watermarks wait for these, and stand still for one that has
-    /// given no record yet, so a single such partition speaks for all of them.
+    /// The partitions that it is in. Timeouts and watermarks wait for these. A watermark stands
+    /// still for one that has given no record yet.
     pub partitions: Vec<u64>,
 }

@@ -4,11 +4,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::budget::Budget;
+use super::frontier::Sightings;
 use super::meter::Meter;
 use super::position::Position;
+use super::protocol::Reply;
 use super::settings::Settings;
 use crate::data::TableHasher;
-use crate::exchange::{Endpoint, Mesh, Router};
+use crate::error::Flow;
+use crate::exchange::{Endpoint, Inbox, Mesh, Router};
 use crate::graph::Plan;
 
 /// A node takes only those that it needs, as it is built.
@@ -20,6 +23,7 @@ pub(crate) struct Services {
     pub(crate) meter: Rc<Meter>,
     pub(crate) budget: Rc<Budget>,
     pub(crate) position: Rc<Position>,
+    pub(crate) sightings: Rc<Sightings>,
 }
 
 impl Services {
@@ -29,6 +33,7 @@ impl Services {
             meter: Rc::new(Meter::new(plan.clone(), settings.control.clone())),
             budget: Rc::default(),
             position: Rc::default(),
+            sightings: Rc::default(),
             plan,
             settings,
         }
@@ -36,6 +41,10 @@ impl Services {
 
     pub(crate) fn router(&self) -> Router {
         Router { worker: self.mesh.index, workers: self.mesh.workers }
+    }
+
+    pub(crate) fn tell_leader(&self, reply: Reply) -> Flow {
+        Ok(self.mesh.send(0, Inbox::Reply, reply)?)
     }
 
     pub(crate) fn hasher(&self) -> TableHasher {

@@ -24,6 +24,11 @@ impl<'a> RawValue<'a> {
         self.elements()?.try_into().map_err(wrong_length)
     }
 
+    /// The encoding of a pair of this value and `false`.
+    pub(crate) fn paired_with_false(self) -> Vec<u8> {
+        [&[tag::SEQ], self.0, &[tag::FALSE, tag::END]].concat()
+    }
+
     /// The keys and values of a map or a struct.
     pub(super) fn entries(self) -> Result<Vec<[Self; 2]>, CodecError> {
         Ok(self.children(tag::MAP)?.as_chunks().0.to_vec())
