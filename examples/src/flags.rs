@@ -21,7 +21,7 @@ pub(crate) struct Flags {
     /// Keep checkpoints in DIR, and resume from them
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
-    /// Count and log bad records instead of stopping at the first
+    /// Count and log bad and late records instead of stopping at the first
     #[arg(long)]
     skip_bad_records: bool,
     /// Serve the dashboard and /metrics there. Beyond loopback it needs MICROBEAT_UI_TOKEN

@@ -1,6 +1,7 @@
 //! What all examples share: the command line, the way they end, and input for a run without any.
 
 mod flags;
+mod inputs;
 mod progress;
 mod self_fed;
 
@@ -14,12 +15,15 @@ use microbeat::output::TextLine;
 use microbeat::prelude::*;
 
 pub use flags::duration;
+pub use inputs::Place;
 pub use self_fed::SAMPLE_TEXT;
 
 /// A context that was set up from the command line.
 pub struct Example {
     ssc: StreamingContext,
     flags: flags::Flags,
+    #[cfg(feature = "kafka")]
+    name: &'static str,
 }
 
 /// Parses the command line, lets `build` add to the graph, and runs the job to its end.
@@ -59,12 +63,17 @@ fn init_logging() {
 }
 
 fn run_job<A>(
-    name: &str,
+    name: &'static str,
     flags: flags::Flags,
     args: A,
     build: impl FnOnce(&Example, A) -> Result<(), BoxError>,
 ) -> Result<(), BoxError> {
-    let example = Example { ssc: flags.context(name)?, flags };
+    let example = Example {
+        ssc: flags.context(name)?,
+        flags,
+        #[cfg(feature = "kafka")]
+        name,
+    };
     build(&example, args)?;
     example.start()?;
     example.await_termination()?;

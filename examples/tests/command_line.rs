@@ -38,6 +38,8 @@ fn each_example_feeds_itself() {
         ("access_log_status", "(404, 1)"),
         ("user_visits", "(\"u1\", 2, \"/pricing\")"),
         ("event_counts", "(\"2024-05-01T10:00:00Z\", \"a\", 2)"),
+        ("unpaid_orders", "(\"2024-05-01T10:00:00Z\", \"DE\", 1, 1)"),
+        ("card_alerts", "(\"c1\", \"2024-05-01T10:01:05Z\")"),
         ("tokio_service", "\"/pricing\""),
     ];
     let running = examples.map(|(name, says)| (example(name, "").spawn().unwrap(), says));
@@ -50,6 +52,7 @@ fn each_example_feeds_itself() {
 fn the_exit_status_tells_usage_from_failure() {
     assert_ends(example("file_word_count", "--batch soon").output(), 2, "--batch");
     assert_ends(example("windowed_word_count", ". --window 1500ms").output(), 2, "1.5s");
+    assert_ends(example("card_alerts", "kafka://no-topic").output(), 2, "kafka://BROKERS/TOPIC");
     assert_ends(example("file_word_count", "no-such-directory").output(), 1, "no-such-directory");
 }
 
@@ -121,12 +124,12 @@ fn a_closed_standard_output_is_an_error_and_no_panic() {
 }
 
 #[test]
-fn event_times_are_rfc_3339_and_nothing_else() {
+fn event_times_are_rfc_3339_with_an_offset() {
     let times = [
         ("2024-05-01t12:00:59.999+02:00", 0),
         ("2024-05-01 10:00:00Z", 0),
         ("2024-05-01T10:00:00", 1),
-        ("20240501T100000Z", 1),
+        ("1 May 2024 10:00 UTC", 1),
         ("9999-01-01T00:00:00Z", 1),
     ];
     for (time, code) in times {

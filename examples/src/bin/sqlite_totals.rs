@@ -4,14 +4,14 @@
 //! So the whole batch is one transaction, and the transaction records the batch's time.
 
 use microbeat::prelude::*;
-use microbeat_examples::{SAMPLE_TEXT, run};
+use microbeat_examples::{Place, SAMPLE_TEXT, run};
 use rusqlite::Connection;
 
 /// Adds the words in DIR to the table `totals`. Use --checkpoint to resume
 #[derive(clap::Args)]
 struct Args {
-    /// A directory or a glob pattern [default: built-in samples]
-    dir: Option<std::path::PathBuf>,
+    /// A directory, a glob pattern or kafka://BROKERS/TOPIC [default: built-in samples]
+    dir: Option<Place>,
     /// The database [default: one in memory]
     #[arg(long, value_name = "FILE")]
     db: Option<std::path::PathBuf>,
@@ -44,10 +44,8 @@ fn main() -> std::process::ExitCode {
             "CREATE TABLE IF NOT EXISTS totals (word TEXT PRIMARY KEY, count INTEGER);
              CREATE TABLE IF NOT EXISTS last_batch AS SELECT 0 AS time;",
         )?;
-        let counts = ssc
-            .text_file_stream(ssc.dir_or(args.dir, SAMPLE_TEXT)?)
-            .flat_map(|line| line.words())
-            .count_by_value();
+        let counts =
+            ssc.lines_or(args.dir, SAMPLE_TEXT)?.flat_map(|line| line.words()).count_by_value();
         counts.foreach_batch(move |batch, counts| add(&mut db, batch, counts));
         ssc.show(&counts);
         Ok(())

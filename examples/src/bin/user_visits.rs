@@ -1,7 +1,7 @@
 //! Groups page views into visits, which end when a user has been idle for a while.
 
 use microbeat::prelude::*;
-use microbeat_examples::{duration, run};
+use microbeat_examples::{Place, duration, run};
 use serde::{Deserialize, Serialize};
 
 const SAMPLES: &[&str] = &[
@@ -14,8 +14,8 @@ const SAMPLES: &[&str] = &[
 /// For JSON Lines with `user` and `page`, shows each visit that ends: user, pages seen, last page
 #[derive(clap::Args)]
 struct Args {
-    /// A directory or a glob pattern [default: built-in samples]
-    dir: Option<std::path::PathBuf>,
+    /// A directory, a glob pattern or kafka://BROKERS/TOPIC [default: built-in samples]
+    dir: Option<Place>,
     /// How long a user must be idle [default: the batch interval]
     #[arg(long, value_name = "D", value_parser = duration)]
     idle: Option<Duration>,
@@ -36,7 +36,7 @@ struct Visit {
 fn main() -> std::process::ExitCode {
     run("user_visits", |ssc, args: Args| {
         let ended = ssc
-            .input(Files::new(ssc.dir_or(args.dir, SAMPLES)?, Format::json()))
+            .json_or(args.dir, SAMPLES)?
             .map(|view: View| (view.user, view.page))
             .map_with_state(|user, page, state: &mut State<Visit>| match page {
                 Some(last_page) => {

@@ -1,13 +1,13 @@
 //! Counts the words in a sliding window.
 
 use microbeat::prelude::*;
-use microbeat_examples::{SAMPLE_TEXT, duration, run};
+use microbeat_examples::{Place, SAMPLE_TEXT, duration, run};
 
 /// Shows each word in the window with its count
 #[derive(clap::Args)]
 struct Args {
-    /// A directory or a glob pattern [default: built-in samples]
-    dir: Option<std::path::PathBuf>,
+    /// A directory, a glob pattern or kafka://BROKERS/TOPIC [default: built-in samples]
+    dir: Option<Place>,
     /// The length of the window [default: three slides]
     #[arg(long, value_name = "D", value_parser = duration)]
     window: Option<Duration>,
@@ -20,7 +20,7 @@ fn main() -> std::process::ExitCode {
     run("windowed_word_count", |ssc, args: Args| {
         let slide = args.slide.unwrap_or(ssc.batch_interval());
         let counts = ssc
-            .text_file_stream(ssc.dir_or(args.dir, SAMPLE_TEXT)?)
+            .lines_or(args.dir, SAMPLE_TEXT)?
             .flat_map(|line| line.words())
             .count_by_value_and_window(args.window.unwrap_or(slide.saturating_mul(3)), slide);
         ssc.show(&counts);
