@@ -10,7 +10,7 @@ pub(crate) mod text;
 
 pub(crate) use copy::append;
 pub(crate) use hash::{TableHasher, stable_hash};
-pub(crate) use raw::{reserve_batch, send_blocks_home};
+pub(crate) use raw::{prefetch, reserve_batch, send_blocks_home};
 pub(crate) use record::CHUNK;
 pub use record::{Data, Key, Storable};
 pub(crate) use table::Table;

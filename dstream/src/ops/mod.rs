@@ -18,7 +18,6 @@ mod top_k;
 mod union;
 mod update_state;
 mod window;
-mod window_totals;
 
 pub(crate) use combine::Combiner;
 pub use lookup::LookupTable;

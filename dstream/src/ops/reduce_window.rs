@@ -5,13 +5,12 @@ use std::time::Duration;
 use microbeat_clock::Time;
 
 use super::window::horizon;
-use super::window_totals::WindowTotals;
 use crate::batch::Origin;
 use crate::data::{Data, Key, Storable};
 use crate::error::Flow;
 use crate::exchange::KeyOrder;
 use crate::graph::{NodeSpec, Order};
-use crate::state::{Keyed, Pane, Panes, Timer, Value, key_state};
+use crate::state::{Keyed, Pane, ReducedPanes, Timer, Value, key_state};
 use crate::stream::DStream;
 use crate::worker::{Closing, Operator, Port};
 
@@ -33,22 +32,16 @@ struct ReduceWindow<K, V, F, G> {
     arrived: Vec<(K, V)>,
     open_pane: Keyed<K, OpenPane<V>>,
     /// Those that have ended, by that time.
-    panes: Panes<(K, V)>,
-    totals: WindowTotals<K, V, F, G>,
+    panes: ReducedPanes<K, V, F, G>,
 }
 
-impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G> ReduceWindow<K, V, F, G> {
+impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> ReduceWindow<K, V, F, G> {
     fn add_batch(&mut self, closing: &Closing<'_>) -> Flow {
         let end = closing.time().ceil(self.pane_length, closing.zero);
         // A pane whose end was jumped must end before the next begins.
         self.end_open_pane(closing.time())?;
         if end == closing.time() && self.open_pane.first_timer().is_none() {
-            if !self.arrived.is_empty() {
-                let room = Vec::with_capacity(self.arrived.len() + self.arrived.len() / 16);
-                let mut items = std::mem::replace(&mut self.arrived, room);
-                items.shrink_to(items.len() + items.len() / 8);
-                self.panes.push(Pane { time: end, items });
-            }
+            self.panes.push(end, &mut self.arrived);
             return Ok(());
         }
         self.open_pane.update_each(&mut self.arrived, |_, value, pane| {
@@ -72,9 +65,7 @@ impl<K: Key, V: Storable, F: FnMut(V, V) -> V, G> ReduceWindow<K, V, F, G> {
             pane.open_until.set(None);
             Ok(())
         })?;
-        if !ended.items.is_empty() {
-            self.panes.push(ended);
-        }
+        self.panes.push(ended.time, &mut ended.items);
         Ok(())
     }
 }
@@ -97,12 +88,12 @@ where
             self.arrived.clear();
         }
         self.add_batch(closing)?;
-        // New panes are counted first, so that a key that stays is not freed and made anew.
-        self.totals.catch_up(&self.panes.all());
-        while let Some(oldest) = self.panes.pop_through(horizon) {
-            self.totals.remove_oldest(oldest, &self.panes.all());
+        // This comes second, so that a key that stays is not freed and made anew.
+        self.panes.drop_through(horizon);
+        if !closing.is_due {
+            return Ok(());
         }
-        if closing.is_due { out.give_by_key(self.totals.totals(), |(key, _)| key) } else { Ok(()) }
+        out.give_by_key(self.panes.totals().iter(), |(key, _)| key)
     }
 }
 
@@ -171,12 +162,7 @@ impl<K: Key, V: Storable> DStream<(K, V)> {
                     reduce: reduce.clone(),
                     arrived: Vec::new(),
                     open_pane: assembly.state.keyed(),
-                    panes: assembly.state.panes_of_pairs(),
-                    totals: WindowTotals::new(
-                        reduce.clone(),
-                        inverse.clone(),
-                        assembly.services.hasher(),
-                    ),
+                    panes: assembly.state.reduced_panes(reduce.clone(), inverse.clone()),
                 });
             totals.partitioned(true)
         })

@@ -7,7 +7,7 @@ use microbeat_clock::Time;
 
 use super::changes::{Changes, Entry, NamedChanges};
 use super::list::ItemId;
-use super::panes::PANES_VIEW;
+use super::pane_log::PANES_VIEW;
 use super::view::POSITION_VIEW;
 use crate::data::codec::{self, CodecError, RawValue};
 

@@ -14,9 +14,12 @@ use super::table::{StateTable, StoredViews, equal_keys, hand_over};
 use super::timer_queue::{Queued, TimerQueue};
 use super::view::{KeyState, ViewWriter};
 use crate::data::codec::{self, CodecError, FieldCheck, ReadBack};
-use crate::data::{Key, TableHasher};
+use crate::data::{CHUNK, Key, TableHasher, prefetch};
 use crate::error::Flow;
 use crate::exchange::KeyOrder;
+
+/// A table smaller than this is likely to be in the processor's cache.
+const CACHED_BYTES: usize = 512 << 10;
 
 /// An operator's state for the keys that this worker owns. A key is there until all its views are empty.
 pub(crate) struct Keyed<K, S>(pub(super) Rc<RefCell<KeyedTable<K, S>>>);
@@ -30,6 +33,7 @@ impl<K: Key, S: KeyState> Keyed<K, S> {
         mut update: impl FnMut(&K, V, &mut S) -> Flow,
     ) -> Flow {
         let table = &mut *self.0.borrow_mut();
+        table.prefetch(pairs);
         for (key, value) in pairs.drain(..) {
             table.update(key, |key, state| update(key, value, state))?;
         }
@@ -123,6 +127,20 @@ impl<K: Key, S: KeyState> KeyedTable<K, S> {
                 read_back: ReadBack::default(),
                 views: S::VIEWS.iter().map(|_| ViewWriter::default()).collect(),
             },
+        }
+    }
+
+    /// Fetches the entries of a chunk all at once, so that `update` does not wait for each in turn.
+    #[inline(always)]
+    fn prefetch<V>(&self, pairs: &[(K, V)]) {
+        if pairs.len() > 2 * CHUNK || self.entries.len() * size_of::<Entry<K, S>>() < CACHED_BYTES {
+            return;
+        }
+        for (key, _) in pairs {
+            if let Some(entry) = self.entries.iter_hash(self.hasher.hash(key)).next() {
+                prefetch(entry);
+                prefetch(&entry.queued_in);
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use microbeat_clock::Time;
 
 use super::changes::{Changes, Entry, NamedChanges};
-use super::panes::PANES_VIEW;
+use super::pane_log::PANES_VIEW;
 use super::table::{StateTable, StoredViews, equal_keys, hand_over};
 use super::view::ViewWriter;
 use crate::data::codec::{self, CodecError, FieldCheck, ReadBack};

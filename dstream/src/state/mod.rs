@@ -8,6 +8,7 @@
 //! |---|---|
 //! | [`Keyed`] | For each key, a [`key_state!`] made of views: [`Value`], [`List`] and [`Timer`] |
 //! | [`Panes`] | A list of whole batches, for windows of batch time |
+//! | [`ReducedPanes`] | The same with one value for each key, and each key's total over all |
 //! | [`KeyedPanes`] | A value for each pane and key, for windows of event time |
 //! | [`Replicated`] | One value that is the same on all workers |
 //!
@@ -21,7 +22,9 @@ mod keyed;
 mod keyed_panes;
 mod list;
 mod merge;
+mod pane_log;
 mod panes;
+mod reduced_panes;
 mod replicated;
 mod store;
 mod table;
@@ -29,6 +32,7 @@ mod timer;
 mod timer_queue;
 mod value;
 mod view;
+mod window_totals;
 
 pub(crate) use changes::Entry;
 pub use changes::{Changes, NamedChanges, StateChanges};
@@ -36,7 +40,9 @@ pub use format_1::upgrade_format_1;
 pub(crate) use keyed::Keyed;
 pub(crate) use keyed_panes::KeyedPanes;
 pub(crate) use list::List;
-pub(crate) use panes::{Pane, Panes};
+pub(crate) use pane_log::Pane;
+pub(crate) use panes::Panes;
+pub(crate) use reduced_panes::ReducedPanes;
 pub(crate) use replicated::Replicated;
 pub use store::StoredState;
 pub(crate) use store::{NodeState, Store};

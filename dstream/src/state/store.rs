@@ -9,10 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::changes::{NamedChanges, StateChanges};
 use super::keyed::{Keyed, KeyedTable};
 use super::keyed_panes::{KeyedPaneTable, KeyedPanes};
-use super::panes::{PaneLayout, PaneTable, Panes};
+use super::pane_log::PaneLog;
+use super::panes::{PaneTable, Panes};
+use super::reduced_panes::{ReducedPaneTable, ReducedPanes};
 use super::replicated::{Replicated, ReplicatedTable};
 use super::table::{StateTable, StoredViews};
 use super::view::KeyState;
+use super::window_totals::WindowTotals;
 use crate::data::codec::CodecError;
 use crate::data::{Key, Storable, TableHasher};
 use crate::exchange::Router;
@@ -103,15 +106,24 @@ impl NodeState<'_> {
 
     /// Panes that any worker may hold.
     pub(crate) fn panes<T: Storable>(&mut self, count_records: fn(&[T]) -> usize) -> Panes<T> {
-        self.add_panes(PaneLayout { count_records, is_owned: None })
+        Panes(self.add(PaneTable::new(count_records, PaneLog::new(self.store.router.worker))))
     }
 
-    /// Panes of pairs, each on the worker that owns its key.
-    pub(crate) fn panes_of_pairs<K: Key, V: Storable>(&mut self) -> Panes<(K, V)> {
-        self.add_panes(PaneLayout {
-            count_records: <[_]>::len,
-            is_owned: Some(|router, (key, _)| router.owns(key)),
-        })
+    /// Panes of pairs with each key's total by `reduce`. Each key must be on the worker that owns it.
+    pub(crate) fn reduced_panes<K: Key, V: Storable, F, G>(
+        &mut self,
+        reduce: F,
+        inverse: Option<G>,
+    ) -> ReducedPanes<K, V, F, G>
+    where
+        F: FnMut(V, V) -> V + 'static,
+        G: FnMut(V, V) -> V + 'static,
+    {
+        ReducedPanes(self.add(ReducedPaneTable {
+            totals: WindowTotals::new(reduce, inverse, self.store.hasher.clone()),
+            log: PaneLog::new(self.store.router.worker),
+            unsaved: self.store.is_durable.then(Vec::new),
+        }))
     }
 
     /// Values by pane and key. Each key must be on the worker that owns it.
@@ -131,10 +143,6 @@ impl NodeState<'_> {
     /// Fails if what was stored did not fit one of the tables.
     pub(crate) fn finish(self) -> Result<(), CodecError> {
         self.load_error.map_or(Ok(()), Err)
-    }
-
-    fn add_panes<T: Storable>(&mut self, layout: PaneLayout<T>) -> Panes<T> {
-        Panes(self.add(PaneTable::new(layout, self.store.router.worker)))
     }
 
     fn add<T: StateTable + 'static>(&mut self, mut table: T) -> Rc<RefCell<T>> {

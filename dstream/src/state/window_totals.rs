@@ -1,29 +1,29 @@
-//! Each key's total over a queue of panes. It is a cache: the panes alone are state.
+//! Each key's total over a queue of panes. A key is held once, however many panes have it.
 //!
 //! With an inverse, a pane that leaves is subtracted from its keys' totals. Without one, the queue
-//! is two stacks: each key has a total for the newer panes and one for the older, and each value in
-//! an older pane knows what that total becomes when it leaves. When the older stack runs out the
-//! newer is turned over, so each value is reduced twice in all, whatever the window's length.
+//! is two stacks: each key has a total for the newer panes and one for the older, and an older pane
+//! holds, in place of its own values, what that total becomes when it leaves. When the older stack runs
+//! out the newer is turned over, so each value is reduced twice in all, whatever the window's length.
 
 use std::collections::VecDeque;
 
 use hashbrown::HashTable;
+use microbeat_clock::Time;
 
 use crate::data::{Key, TableHasher};
-use crate::state::Pane;
 
 /// A key's index in `slots`.
 type SlotId = u32;
 
-pub(super) struct WindowTotals<K, V, F, G> {
+pub(crate) struct WindowTotals<K, V, F, G> {
     reduce: F,
     inverse: Option<G>,
     hasher: TableHasher,
     index: HashTable<SlotId>,
     slots: Vec<Slot<K, V>>,
     free: Vec<SlotId>,
-    /// One for each pane that is counted, oldest first.
-    panes: VecDeque<CountedPane<V>>,
+    /// Oldest first.
+    panes: VecDeque<SlottedPane<V>>,
     /// So many of `panes` are the older stack.
     older_panes: usize,
 }
@@ -37,12 +37,12 @@ struct Slot<K, V> {
     newer: Option<V>,
 }
 
-struct CountedPane<V> {
+struct SlottedPane<V> {
+    time: Time,
     /// The slot of each pair, so that only a pane's arrival needs look-ups.
     slots: Vec<SlotId>,
-    /// In the older stack, the older total that is left of each pair's key without that pair.
-    /// The last pair's comes first.
-    remainders: Vec<Option<V>>,
+    /// In the newer stack, each pair's value. In the older, its key's older total without the pair.
+    values: Vec<Option<V>>,
 }
 
 impl<K: Key, V: Clone, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> WindowTotals<K, V, F, G> {
@@ -59,50 +59,56 @@ impl<K: Key, V: Clone, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> WindowTotals<K,
         }
     }
 
-    /// Counts the panes at the end of `window` that it has not counted yet.
-    pub(super) fn catch_up(&mut self, window: &VecDeque<Pane<(K, V)>>) {
-        for pane in window.range(self.panes.len()..) {
-            let slots = pane.items.iter().map(|(key, value)| self.add(key, value)).collect();
-            self.panes.push_back(CountedPane { slots, remainders: Vec::new() });
+    pub(super) fn keys(&self) -> usize {
+        self.index.len()
+    }
+
+    pub(super) fn add_pane(&mut self, time: Time, pairs: &[(K, V)]) {
+        let slots = pairs.iter().map(|(key, value)| self.add(key, value)).collect();
+        let values = pairs.iter().map(|(_, value)| Some(value.clone())).collect();
+        self.panes.push_back(SlottedPane { time, slots, values });
+    }
+
+    /// Takes out the panes at or before `horizon`.
+    pub(super) fn remove_through(&mut self, horizon: Time) {
+        while self.panes.front().is_some_and(|pane| pane.time <= horizon) {
+            if self.inverse.is_none() && self.older_panes == 0 {
+                self.turn_over();
+            }
+            self.older_panes = self.older_panes.saturating_sub(1);
+            let oldest = self.panes.pop_front().expect("there is a front");
+            for (id, value) in oldest.slots.into_iter().zip(oldest.values) {
+                self.remove(id, value);
+            }
         }
     }
 
-    /// Takes out the oldest pane, which has just left `window`.
-    pub(super) fn remove_oldest(&mut self, oldest: Pane<(K, V)>, window: &VecDeque<Pane<(K, V)>>) {
-        let counted = self.panes.pop_front().expect("every pane is counted before it leaves");
-        if let Some(inverse) = &mut self.inverse {
-            for (&id, (_, value)) in counted.slots.iter().zip(oldest.items) {
-                let slot = &mut self.slots[id as usize];
-                if slot.values > 1 {
-                    slot.newer = slot.newer.take().map(|total| inverse(total, value));
-                }
-                slot.values -= 1;
-                if slot.values == 0 {
-                    release(slot, id, &self.hasher, &mut self.index, &mut self.free);
-                }
-            }
-            return;
-        }
-        if self.older_panes == 0 {
-            // This gives every key that stays a total without the pane.
-            self.turn_over(window);
+    #[inline]
+    fn remove(&mut self, id: SlotId, value: Option<V>) {
+        let slot = &mut self.slots[id as usize];
+        slot.values -= 1;
+        if slot.values == 0 {
+            self.release(id);
+        } else if let Some(inverse) = &mut self.inverse {
+            slot.newer = slot.newer.take().zip(value).map(|(total, value)| inverse(total, value));
         } else {
-            self.older_panes -= 1;
-            for (&id, remainder) in counted.slots.iter().zip(counted.remainders.into_iter().rev()) {
-                self.slots[id as usize].older = remainder;
-            }
+            slot.older = value;
         }
-        for id in counted.slots {
-            let slot = &mut self.slots[id as usize];
-            slot.values -= 1;
-            if slot.values == 0 {
-                release(slot, id, &self.hasher, &mut self.index, &mut self.free);
-            }
-        }
+    }
+
+    /// Frees the slot of a key that has left the window.
+    fn release(&mut self, id: SlotId) {
+        let slot = &mut self.slots[id as usize];
+        slot.older = None;
+        slot.newer = None;
+        let key = slot.key.take().expect("a slot in a pane has a key");
+        let found = self.index.find_entry(self.hasher.hash(&key), |&other| other == id);
+        found.expect("every key is in the index").remove();
+        self.free.push(id);
     }
 
     /// Each key in the window, and its total.
-    pub(super) fn totals(&mut self) -> impl Iterator<Item = (K, V)> {
+    pub(crate) fn iter(&mut self) -> impl Iterator<Item = (K, V)> {
         self.compact();
         self.slots.iter().filter_map(|slot| {
             let total = match (&slot.older, &slot.newer) {
@@ -146,20 +152,19 @@ impl<K: Key, V: Clone, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> WindowTotals<K,
     }
 
     /// Moves all panes to the older stack, which is empty.
-    fn turn_over(&mut self, window: &VecDeque<Pane<(K, V)>>) {
+    fn turn_over(&mut self) {
         self.older_panes = self.panes.len();
-        for (counted, pane) in self.panes.iter_mut().zip(window).rev() {
-            let pairs = counted.slots.iter().zip(&pane.items).rev();
-            counted.remainders.extend(pairs.map(|(&id, (_, value))| {
+        for pane in self.panes.iter_mut().rev() {
+            for (&id, value) in pane.slots.iter().zip(&mut pane.values).rev() {
                 let slot = &mut self.slots[id as usize];
-                let remainder = slot.older.take();
+                let own = std::mem::replace(value, slot.older.clone());
+                let own = own.expect("a pane of the newer stack has its own values");
                 slot.newer = None;
-                slot.older = Some(match &remainder {
-                    Some(later) => (self.reduce)(value.clone(), later.clone()),
-                    None => value.clone(),
+                slot.older = Some(match slot.older.take() {
+                    Some(later) => (self.reduce)(own, later),
+                    None => own,
                 });
-                remainder
-            }));
+            }
         }
     }
 
@@ -182,20 +187,4 @@ impl<K: Key, V: Clone, F: FnMut(V, V) -> V, G: FnMut(V, V) -> V> WindowTotals<K,
         self.slots.shrink_to_fit();
         self.free = Vec::new();
     }
-}
-
-/// Frees the slot of a key that has left the window.
-fn release<K: Key, V>(
-    slot: &mut Slot<K, V>,
-    id: SlotId,
-    hasher: &TableHasher,
-    index: &mut HashTable<SlotId>,
-    free: &mut Vec<SlotId>,
-) {
-    slot.older = None;
-    slot.newer = None;
-    let key = slot.key.take().expect("a slot in a pane has a key");
-    let found = index.find_entry(hasher.hash(&key), |&other| other == id);
-    found.expect("every key is in the index").remove();
-    free.push(id);
 }
