@@ -81,8 +81,8 @@ impl<K: Key, V: Storable> Operator<(K, (Time, V))> for Dedup<K, V> {
 
 impl<K: Key, V: Storable> EventStream<(K, V)> {
     /// Keeps a key's earliest record, drops those up to `bound` after it, and so on. A record comes
-    /// out, with its own time, when the watermark has passed it, so the order of arrival matters only among equal
-    /// times. One that is before the watermark is late.
+    /// out, with its own time, when the watermark has passed it, so the order of arrival matters only
+    /// among equal times. One that is before the watermark is late.
     #[track_caller]
     pub fn dedup_within(&self, bound: Duration) -> EventResults<(K, V), Late<K, V>> {
         let gated = self.gate("dedup_within", Limits::strict);

@@ -52,7 +52,7 @@ impl<U> KeyContext<'_, U> {
     /// Asks for a call once the watermark has passed `time`. A key has one timer for each time.
     ///
     /// When input ends for good, all timers fire. So that this ends, a timer after the latest event
-    /// time can then set no new one.
+    /// time and after the key's last record can then set no new one.
     pub fn set_timer(&mut self, time: Time) {
         if self.accepts_timers {
             set(self.timers, time);
@@ -158,8 +158,9 @@ impl<U: Data, F> Caller<U, F> {
     where
         F: FnMut(&K, Call<V>, &mut State<'_, S>, &mut KeyContext<'_, U>),
     {
-        let is_past_the_end =
-            matches!(call, Call::Timer(time) if self.end_of_input.is_some_and(|end| time > end));
+        // The results of a window can be later than all input.
+        let is_past_the_end = state.waiting.first_time().is_none()
+            && matches!(call, Call::Timer(time) if self.end_of_input.is_some_and(|end| time > end));
         let mut context = KeyContext {
             time,
             emitted: &mut self.emitted,
@@ -181,10 +182,14 @@ impl<K: Key, V: Storable, S: Storable, U: Data, F> Process<K, V, S, U, F>
 where
     F: FnMut(&K, Call<V>, &mut State<'_, S>, &mut KeyContext<'_, U>),
 {
-    fn fire_event_time(&mut self, out: &mut Port<(Time, U)>) -> Flow {
-        let previous = self.watermarks.previous();
-        let watermark = self.watermarks.current();
-        let origin = out.closing_origin().under(0);
+    /// Makes the calls that are due as the watermark moves from `previous` to `watermark`.
+    fn fire_event_time(
+        &mut self,
+        previous: Time,
+        watermark: Time,
+        origin: Origin,
+        out: &mut Port<(Time, U)>,
+    ) -> Flow {
         let mut requeued = Vec::new();
         self.keys.fire(watermark, out.key_order(), |key, state| {
             let first_batch_timer = state.batch_timers.first_time();
@@ -198,8 +203,15 @@ where
         out.flush(&origin)
     }
 
-    /// Fires the batch timers up to `through`. Any that these calls set wait for the next batch.
-    fn fire_batch_time(&mut self, through: Time, out: &mut Port<(Time, U)>) -> Flow {
+    /// Fires the batch timers up to `through`, at the event time `now`. Any that these calls set wait
+    /// for the next batch.
+    fn fire_batch_time(
+        &mut self,
+        through: Time,
+        now: Time,
+        origin: Origin,
+        out: &mut Port<(Time, U)>,
+    ) -> Flow {
         let limit = through + Duration::from_micros(1);
         let mut due_keys = Vec::new();
         self.batch_queue.fire(limit, out.key_order(), |key, queued| {
@@ -207,12 +219,6 @@ where
             due_keys.push((key.clone(), ()));
             Ok(())
         })?;
-        // Without a watermark, any time that is not late further down will do.
-        let now = match self.watermarks.current() {
-            Time::MIN | Time::MAX => self.watermarks.previous().max(self.caller.batch_time),
-            watermark => watermark,
-        };
-        let origin = out.closing_origin().under(1);
         let mut requeued = Vec::new();
         self.keys.update_each(&mut due_keys, |key, (), state| {
             for time in state.batch_timers.times_before(limit) {
@@ -252,13 +258,21 @@ where
 
     fn close(&mut self, closing: &Closing<'_>, out: &mut Port<(Time, U)>) -> Flow {
         self.caller.batch_time = closing.time();
+        let previous = self.watermarks.previous();
+        let mut now = self.watermarks.current();
         if closing.cutoff.batch.last {
-            self.caller.end_of_input = Some(self.watermarks.from_gate.get().input.latest);
+            // Batch timers need an event time, so the watermark halts for them where input ends.
+            now = previous.max(self.watermarks.from_gate.get().input.latest);
+            self.caller.end_of_input = Some(now);
         }
-        self.fire_event_time(out)?;
+        let origin = out.closing_origin();
+        self.fire_event_time(previous, now, origin.under(0), out)?;
         // Later batches of a stop only flush windows, and what was emitted in them would be late.
-        if self.watermarks.previous() != Time::MAX {
-            self.fire_batch_time(closing.caught_up(&self.sources), out)?;
+        if previous != Time::MAX {
+            self.fire_batch_time(closing.caught_up(&self.sources), now, origin.under(1), out)?;
+        }
+        if closing.cutoff.batch.last {
+            self.fire_event_time(now, Time::MAX, origin.under(2), out)?;
         }
         self.watermarks.publish(HoldBack::default());
         Ok(())

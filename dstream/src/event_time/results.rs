@@ -35,7 +35,8 @@ pub enum Firing {
 
 impl<R, L> EventResults<R, L> {
     /// The results with their own event times and watermark, for another event-time operator. None
-    /// of them is late there. Each operator says which time its results have.
+    /// of them is late there, unless an input had gone idle. Each operator says which time its results
+    /// have.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/ops/doctest.rs")); fn main() {

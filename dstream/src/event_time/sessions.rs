@@ -135,7 +135,9 @@ where
             out.key_order(),
             |key, PerKey { sessions, closed_until, next }| {
                 let mut open = sessions.get_mut().take().unwrap_or_default();
-                let ended = open.partition_point(|(span, _)| span.end < watermark);
+                // A session with a gap of for ever closes too when input ends.
+                let ended = open
+                    .partition_point(|(span, _)| span.end < watermark || watermark == Time::MAX);
                 for (span, total) in open.drain(..ended) {
                     closed_until.set(Some(span.end));
                     out.give(&origin, (span, key.clone(), total))?;
@@ -146,7 +148,7 @@ where
                     return Ok(());
                 }
                 let forget_at = closed_until.get().map(|&end| end + self.gap);
-                next.set(forget_at.filter(|&time| time >= watermark));
+                next.set(forget_at.filter(|&time| time >= watermark && watermark != Time::MAX));
                 if next.get().is_none() {
                     closed_until.set(None);
                 }

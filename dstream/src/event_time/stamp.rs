@@ -110,17 +110,22 @@ impl<T: Data + Debug, F> Stamp<T, F> {
         }
         if is_backlog_mixed {
             // The shuffle has hidden which partition a record is from, so any may be far behind.
-            frontier.slowest = Time::MIN;
-            frontier.quiet_for = Duration::ZERO;
+            frontier.stand_still();
         }
+        let mut furthest = None;
         for earlier in &self.from_earlier_nodes {
             let Published { frontier: earlier, reach_back } = &*earlier.get();
+            if earlier.latest > Time::MIN {
+                furthest = furthest.max(Some(earlier.latest - *reach_back));
+            }
             let mut earlier = Frontier { latest: Time::MIN, ..earlier.clone() };
             if earlier.limit != Time::MAX {
                 earlier.limit = earlier.limit - *reach_back;
             }
             frontier.merge(&earlier);
         }
+        // An idle join sets no limit, but the records that it holds can still find a match.
+        frontier.latest = frontier.latest.min(furthest.unwrap_or(Time::MAX));
         Ok(frontier)
     }
 }

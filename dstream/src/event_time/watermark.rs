@@ -30,8 +30,8 @@ pub(super) struct Watermark {
     pub(super) current: Time,
     /// What it was worked out from.
     pub(super) input: Frontier,
-    /// Where records before the watermark came from, if the operator judges them and they would
-    /// stop the job. They are known by their time and the stable hash of their key.
+    /// Where records before the watermark came from, if the operator judges them. They are
+    /// known by their time and the stable hash of their key.
     pub(super) suspects: HashMap<(Time, u64), Option<Partition>>,
 }
 

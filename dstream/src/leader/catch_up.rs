@@ -45,8 +45,10 @@ impl CatchUp {
             self.time = self.time.max(time);
             return;
         }
-        let is_reached = |goal: &mut Goal| {
-            has_run_dry || goal.amount_read.is_some_and(|goal| goal <= amount_read.unwrap_or(0))
+        // A source may offer nothing while input is on its way, so what it has read is the better guide.
+        let is_reached = |goal: &mut Goal| match goal.amount_read {
+            Some(goal) => goal <= amount_read.unwrap_or(0),
+            None => has_run_dry,
         };
         while let Some(goal) = self.goals.pop_front_if(is_reached) {
             self.time = self.time.max(goal.time);

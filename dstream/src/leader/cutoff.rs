@@ -13,13 +13,15 @@ use crate::error::RunError;
 use crate::graph::NodeId;
 use crate::worker::{Backlog, Cutoff, Format1Lane, Partition, Services};
 
+/// By source.
+type Backlogs = BTreeMap<NodeId, Backlog>;
+
 pub(super) struct Settled {
     /// For the workers.
     pub(super) cutoff: Cutoff,
     /// The same by name, for the checkpoint.
     pub(super) progress: TimeProgress,
-    /// By source.
-    pub(super) backlogs: BTreeMap<NodeId, Backlog>,
+    pub(super) backlogs: Backlogs,
 }
 
 /// A replay is told what the `original` was.
@@ -29,64 +31,89 @@ pub(super) fn settle(
     batch: Batch,
     original: Option<&SealedInput>,
 ) -> Result<Settled, RunError> {
-    let plan = &services.plan;
     let now = services.settings.clock.now();
-    let mut backlogs = BTreeMap::new();
+    let mut backlogs = Backlogs::new();
     for feed in &intake.feeds {
         backlogs.insert(feed.node, feed.tell(|planner| planner.seal())?);
     }
-    let format_1 = original
-        .filter(|original| original.progress.is_none())
-        .map(|original| format_1_lanes(services, intake, original));
     let was_read = original.map_or(intake.batch.was_read, |original| original.was_read);
-    if was_read {
+    let logged = original.and_then(|original| original.progress.as_ref());
+    let format_1 = original
+        .filter(|_| logged.is_none())
+        .map(|original| format_1_lanes(services, intake, original));
+
+    if was_read && original.is_some() {
+        let stampers = logged.map(|logged| &logged.stampers);
+        intake.watermarks.settle_replay(services.plan.interval(), stampers);
+    } else if was_read {
         follow_partitions(services, intake, &backlogs, now)?;
+        follow_catching_up(services, intake, &backlogs, batch, now)?;
     }
-    if intake.batch.was_read {
-        // A manual clock stands still during a look, so the look has seen all input up to its time.
-        let looked_at =
-            if services.settings.clock.is_realtime() { batch.time } else { now.max(batch.time) };
-        for feed in &mut intake.feeds {
-            let amount_read = feed.tell(|planner| planner.amount_read())?;
-            feed.catch_up.settle(looked_at, &backlogs[&feed.node], amount_read);
+
+    let now = logged.map_or(now, |logged| logged.now);
+    let mut settled = Settled {
+        cutoff: Cutoff {
+            batch,
+            was_read,
+            now,
+            stampers: BTreeMap::new(),
+            caught_up: BTreeMap::new(),
+            format_1,
+        },
+        progress: TimeProgress { now, ..TimeProgress::default() },
+        backlogs,
+    };
+    settled.add_timeouts(services, intake, original);
+    settled.add_frontiers(intake, logged);
+    Ok(settled)
+}
+
+impl Settled {
+    /// Adds how far each source has caught up.
+    fn add_timeouts(
+        &mut self,
+        services: &Services,
+        intake: &Intake,
+        original: Option<&SealedInput>,
+    ) {
+        for feed in &intake.feeds {
+            let name = services.plan.stage_of(feed.node).name();
+            let caught_up = match original {
+                Some(original) => {
+                    let logged =
+                        original.progress.as_ref().and_then(|logged| logged.caught_up.get(name));
+                    logged.copied().unwrap_or(self.cutoff.batch.time)
+                }
+                None => feed.catch_up.time(),
+            };
+            self.cutoff.caught_up.insert(feed.node, caught_up);
+            self.progress.caught_up.insert(name.to_owned(), caught_up);
         }
     }
 
-    let logged = original.and_then(|original| original.progress.as_ref());
-    let now = logged.map_or(now, |logged| logged.now);
-    let mut progress = TimeProgress { now, ..TimeProgress::default() };
-    let mut cutoff = Cutoff {
-        batch,
-        was_read,
-        now,
-        stampers: BTreeMap::new(),
-        caught_up: BTreeMap::new(),
-        format_1,
-    };
-    for feed in &intake.feeds {
-        let name = plan.stage_of(feed.node).name();
-        let caught_up = match (logged, original) {
-            (Some(logged), _) => logged.caught_up.get(name).copied().unwrap_or(batch.time),
-            (None, Some(_)) => batch.time,
-            (None, None) => feed.catch_up.time(),
-        };
-        cutoff.caught_up.insert(feed.node, caught_up);
-        progress.caught_up.insert(name.to_owned(), caught_up);
+    /// Adds how far the input of each `event_time` node has come.
+    fn add_frontiers(&mut self, intake: &Intake, logged: Option<&TimeProgress>) {
+        let waiting_partitions = |source| self.backlogs[&source].partitions.len();
+        let name_of = |partition: Partition| intake.partition_name(partition);
+        for (node, name, mut stamper) in
+            intake.watermarks.stamper_cutoffs(waiting_partitions, name_of)
+        {
+            if let Some(logged) = logged.and_then(|logged| logged.stampers.get(name)) {
+                stamper = logged.clone();
+            } else if !self.cutoff.was_read {
+                // After a restart, it is not known what input waits until sources are asked.
+                stamper.direct.stand_still();
+            }
+            self.progress.stampers.insert(name.to_owned(), stamper.clone());
+            self.cutoff.stampers.insert(node, stamper);
+        }
     }
-    let waiting_partitions = |source| backlogs[&source].partitions.len();
-    let name_of = |partition: Partition| intake.partition_name(partition);
-    for (node, name, own) in intake.watermarks.stamper_cutoffs(waiting_partitions, name_of) {
-        let stamper = logged.and_then(|logged| logged.stampers.get(name)).cloned().unwrap_or(own);
-        progress.stampers.insert(name.to_owned(), stamper.clone());
-        cutoff.stampers.insert(node, stamper);
-    }
-    Ok(Settled { cutoff, progress, backlogs })
 }
 
 fn follow_partitions(
     services: &Services,
     intake: &mut Intake,
-    backlogs: &BTreeMap<NodeId, Backlog>,
+    backlogs: &Backlogs,
     now: Time,
 ) -> Result<(), RunError> {
     let Services { plan, settings, .. } = services;
@@ -96,16 +123,37 @@ fn follow_partitions(
     let length = if is_winding_up { since_last_cutoff } else { Duration::MAX }.min(plan.interval());
     intake.watermarks.begin_cutoff(now, length);
     for feed in &intake.feeds {
+        // With a checkpoint, input that ends with the run goes on in the next.
+        let goes_on = settings.durable && (is_winding_up || feed.has_failed);
         feed.tell(|planner| {
             let status = SourceStatus {
                 planner,
                 waiting: &backlogs[&feed.node].partitions,
-                // With a checkpoint, input that ends with the run goes on in the next.
-                has_ended: feed.has_ended && !(is_winding_up && settings.durable),
+                has_ended: feed.has_ended && !goes_on,
                 is_draining: settings.draining,
             };
             intake.watermarks.settle_source(feed.node, &status);
         })?;
+    }
+    Ok(())
+}
+
+fn follow_catching_up(
+    services: &Services,
+    intake: &mut Intake,
+    backlogs: &Backlogs,
+    batch: Batch,
+    now: Time,
+) -> Result<(), RunError> {
+    // A manual clock stands still during a look, so the look has seen all input up to its time.
+    let is_realtime = services.settings.clock.is_realtime();
+    let looked_at = if is_realtime { batch.time } else { now.max(batch.time) };
+    for feed in &mut intake.feeds {
+        // A source that has failed cannot tell what is waiting.
+        if !feed.has_failed {
+            let amount_read = feed.tell(|planner| planner.amount_read())?;
+            feed.catch_up.settle(looked_at, &backlogs[&feed.node], amount_read);
+        }
     }
     Ok(())
 }

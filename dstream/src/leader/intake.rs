@@ -320,12 +320,17 @@ impl Intake {
             None => "behind a shuffle".to_owned(),
         };
         let reason = match partition {
-            Some(partition) if self.watermarks.was_not_waited_for(partition, time) => {
+            Some(partition) if self.watermarks.was_not_waited_for(node, partition, time) => {
                 "The watermark had gone on without that partition, because it was idle or is new: a \
                  longer `idle_after` waits for partitions that are silent or empty, and more disorder \
                  in `event_time` leaves room for new ones"
             }
-            _ => "More disorder in `event_time` prevents the next",
+            Some(_) => "More disorder in `event_time` prevents the next",
+            None => {
+                "If an input was idle, a longer `idle_after` waits for it. Otherwise more disorder in \
+                 `event_time` prevents the next, and so does giving event times before the shuffle \
+                 and going on with `events()`"
+            }
         };
         let cause = format!(
             "its event time, {}, is {:?} behind the watermark, {}. {reason}",
@@ -355,6 +360,7 @@ impl Intake {
     /// Tells the sources that the batch at `time` is done with, and opens the next.
     pub(super) fn commit(&mut self, time: Time) -> Result<(), RunError> {
         self.batch = OpenBatch::default();
+        self.watermarks.open_batch();
         for feed in &mut self.feeds {
             if !self.is_tainted {
                 feed.tell(|planner| planner.committed(time))?;

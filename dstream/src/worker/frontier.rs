@@ -45,6 +45,12 @@ impl Frontier {
         self.quiet_for = self.quiet_for.min(other.quiet_for);
     }
 
+    /// Keeps any watermark that follows from it where it is.
+    pub(crate) fn stand_still(&mut self) {
+        self.slowest = Time::MIN;
+        self.quiet_for = Duration::ZERO;
+    }
+
     /// The time that it cannot pass, or [`Time::MAX`] if nothing holds it.
     pub(crate) fn hold(&self) -> Time {
         self.slowest.min(self.limit)

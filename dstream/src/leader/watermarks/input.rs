@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use microbeat_clock::Time;
 
 use super::track::{Moment, Track};
@@ -37,6 +37,9 @@ pub(super) struct Input {
     whole: Track,
     /// Idle partitions are forgotten, unless something about them must be remembered.
     partitions: BTreeMap<u64, Track>,
+    /// Where the partitions with records in the open batch stood before it. Sessions find their late
+    /// records only after the cutoff has moved the tracks on.
+    held_at_opening: HashMap<u64, Option<Time>>,
     has_ended: bool,
     /// The tracks that may differ from the checkpoint's, with `None` for the whole.
     unsaved: HashSet<Option<u64>>,
@@ -58,6 +61,7 @@ impl Input {
             idle_after,
             whole: Track::new(),
             partitions: BTreeMap::new(),
+            held_at_opening: HashMap::default(),
             has_ended: false,
             unsaved: HashSet::default(),
         }
@@ -67,6 +71,7 @@ impl Input {
         self.whole.see(sighting);
         self.unsaved.insert(None);
         if let Some(partition) = sighting.partition {
+            self.held_at_opening.insert(partition.id, self.held_at(partition.id));
             self.partitions.entry(partition.id).or_insert_with(Track::new).see(sighting);
             self.unsaved.insert(Some(partition.id));
         }
@@ -100,6 +105,22 @@ impl Input {
         }
         // What has ended held nothing back, so its silence is no news.
         if self.has_ended { GoneIdle::default() } else { gone_idle }
+    }
+
+    /// Takes in a batch that is run again, in which no time after `trusted` counted at first.
+    ///
+    /// Nothing goes idle, since the source has not been asked what is waiting.
+    pub(super) fn settle_replay(&mut self, moment: Moment, trusted: Time) {
+        let partitions = self.partitions.iter_mut().map(|(&id, track)| (Some(id), track));
+        for (id, track) in partitions.chain([(None, &mut self.whole)]) {
+            track.distrust_after(trusted);
+            track.settle(moment, false);
+            self.unsaved.insert(id);
+        }
+    }
+
+    pub(super) fn open_batch(&mut self) {
+        self.held_at_opening.clear();
     }
 
     /// Says whether any partition has input waiting or held up.
@@ -175,8 +196,11 @@ impl Input {
         frontier
     }
 
-    /// The latest time of a partition at the last cutoff, if it was holding the watermark.
+    /// The latest time of a partition when the batch opened, if it was holding the watermark.
     pub(super) fn held_at(&self, partition: u64) -> Option<Time> {
+        if let Some(&held_at) = self.held_at_opening.get(&partition) {
+            return held_at;
+        }
         let track = self.partitions.get(&partition)?;
         (!track.is_idle && track.latest > Time::MIN).then_some(track.latest)
     }
@@ -227,10 +251,11 @@ fn has_been_silent_enough(
     let (None, PartitionState::Complete { unchanged_for }) = (idle_after, state) else {
         return silence >= Some(idle_after.unwrap_or(DEFAULT_IDLE_AFTER));
     };
-    // In a backlog, to wait for each file that was finished long ago would keep all windows open.
-    let old_enough =
-        if source.waiting.is_empty() { DEFAULT_IDLE_AFTER } else { COMPLETE_IDLE_AFTER };
-    // A drain may be over in less time than that, so there one silent batch is enough.
+    if source.waiting.is_empty() {
+        return unchanged_for >= DEFAULT_IDLE_AFTER || silence >= Some(COMPLETE_IDLE_AFTER);
+    }
+    // In a backlog, to wait for each file that is finished would keep all windows open. A drain may
+    // be over within seconds, so there one silent batch is enough.
     let silent_enough = if source.is_draining { Duration::ZERO } else { COMPLETE_IDLE_AFTER };
-    unchanged_for >= old_enough || silence >= Some(silent_enough)
+    unchanged_for >= COMPLETE_IDLE_AFTER || silence >= Some(silent_enough)
 }

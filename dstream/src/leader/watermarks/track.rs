@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::worker::Sighting;
 
-/// Beyond this many times from the future, every second one is forgotten.
+/// Beyond this many times from the future, those that are closest to others are forgotten.
 const MAX_FUTURE_TIMES: usize = 64;
 
 /// Times of silence are *running times*: they count only batches for which sources were asked.
@@ -28,7 +28,7 @@ pub(super) struct Track {
 /// The batch that is being sealed.
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
-    /// By the job's clock.
+    /// By the job's clock. Times from the future count up to this one.
     pub(super) now: Time,
     /// The running time at which the batch opened.
     pub(super) opened: Duration,
@@ -48,12 +48,27 @@ impl Track {
     pub(super) fn see(&mut self, sighting: &Sighting) {
         self.incoming = self.incoming.max(Some(sighting.latest));
         for time in sighting.future.into_iter().flatten() {
-            if let Err(index) = self.future.binary_search(&time) {
-                self.future.insert(index, time);
-            }
+            self.await_the_clock(time);
+        }
+    }
+
+    /// Takes the open batch's latest time for one from the future, if it is after `trusted`.
+    pub(super) fn distrust_after(&mut self, trusted: Time) {
+        if let Some(time) = self.incoming.filter(|&time| time > trusted) {
+            self.incoming = Some(Time::MIN);
+            self.await_the_clock(time);
+        }
+    }
+
+    fn await_the_clock(&mut self, time: Time) {
+        if let Err(index) = self.future.binary_search(&time) {
+            self.future.insert(index, time);
         }
         if self.future.len() > MAX_FUTURE_TIMES {
-            self.future = self.future.iter().rev().step_by(2).rev().copied().collect();
+            // The rest stay evenly spread, so that the watermark follows the clock in small steps.
+            let gap_without = |&index: &usize| self.future[index + 1].since(self.future[index - 1]);
+            let index = (1..MAX_FUTURE_TIMES).min_by_key(gap_without).expect("there are many");
+            self.future.remove(index);
         }
     }
 

@@ -43,6 +43,12 @@ struct Stamper {
 }
 
 impl Stamper {
+    /// What the checkpoint knows it by.
+    fn name(&self) -> &str {
+        let mut inputs = self.direct.values().chain(&self.shuffled);
+        &inputs.next().expect("a node has a source").view
+    }
+
     fn inputs_mut(&mut self) -> impl Iterator<Item = &mut Input> {
         self.direct.values_mut().chain(&mut self.shuffled)
     }
@@ -137,15 +143,31 @@ impl Watermarks {
         input.expect("the plan knows each way to the node").see(sighting);
     }
 
-    /// Whether a late record at `time` was within the disorder of its own partition, which can only
-    /// be if that partition was idle or is new.
-    pub(in crate::leader) fn was_not_waited_for(&self, partition: Partition, time: Time) -> bool {
-        self.stampers.values().any(|stamper| match stamper.direct.get(&partition.source) {
-            Some(input) => {
-                input.held_at(partition.id).is_none_or(|latest| time >= latest - stamper.disorder)
+    /// Whether a record that was late at `node` was within the disorder of its own partition, which
+    /// can only be if that partition was idle or is new.
+    pub(in crate::leader) fn was_not_waited_for(
+        &self,
+        node: NodeId,
+        partition: Partition,
+        time: Time,
+    ) -> bool {
+        for earlier in self.plan.frontiers_of(node) {
+            if let Some(stamper) = self.stampers.get(&earlier)
+                && let Some(input) = stamper.direct.get(&partition.source)
+                && input
+                    .held_at(partition.id)
+                    .is_none_or(|latest| time >= latest - stamper.disorder)
+            {
+                return true;
             }
-            None => false,
-        })
+        }
+        false
+    }
+
+    pub(in crate::leader) fn open_batch(&mut self) {
+        for input in self.stampers.values_mut().flat_map(Stamper::inputs_mut) {
+            input.open_batch();
+        }
     }
 
     /// Begins the cutoff of a batch for which sources were asked, and that has lasted for `length`.
@@ -164,12 +186,33 @@ impl Watermarks {
         }
     }
 
+    /// Takes in a batch of this `length` that is run again. Checkpoint format 1 has not `logged` what
+    /// each node was told at first.
+    pub(in crate::leader) fn settle_replay(
+        &mut self,
+        length: Duration,
+        logged: Option<&BTreeMap<String, StamperCutoff>>,
+    ) {
+        // The clock has moved on, and the input from the downtime is still to be read.
+        self.begin_cutoff(Time::MIN, length);
+        for stamper in self.stampers.values_mut() {
+            let original = logged.and_then(|logged| logged.get(stamper.name()));
+            let trusted = original.map_or(Time::MAX, |original| original.direct.latest);
+            for input in stamper.direct.values_mut() {
+                input.settle_replay(self.moment, trusted);
+            }
+        }
+    }
+
     /// Takes in what the batch has had from behind shuffles, which is known once it has closed.
     pub(in crate::leader) fn settle_shuffled(&mut self) {
         for (&node, stamper) in &mut self.stampers {
             if let Some(input) = &mut stamper.shuffled {
                 let gone_idle = input.settle(None, self.moment, self.running);
-                announce(&self.mailbox, &self.plan.stage_of(node).label(), &gone_idle);
+                // Results of an earlier operator may be rare, and it holds the watermark between them.
+                if !stamper.unfollowed_sources.is_empty() {
+                    announce(&self.mailbox, &self.plan.stage_of(node).label(), &gone_idle);
+                }
             }
         }
     }
@@ -195,8 +238,7 @@ impl Watermarks {
                     .map(|input| input.frontier(self.running, |_| None)),
                 is_backlog_mixed: waiting > 1,
             };
-            let mut inputs = stamper.direct.values().chain(&stamper.shuffled);
-            (node, inputs.next().expect("a node has a source").view.as_str(), cutoff)
+            (node, stamper.name(), cutoff)
         })
     }
 
