@@ -1,3 +1,5 @@
+//! Event time through the scheduler and on real files. `dstream` tests its rules.
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -134,35 +136,6 @@ fn minutes(seconds: &DStream<i64>) -> Minutes {
 }
 
 #[test]
-fn a_window_comes_out_once_and_what_misses_it_is_late() {
-    let job = job(2);
-    let counts = minutes(&job.queue_stream(vec![vec![59], vec![60, 10], vec![20, 61], vec![120]]));
-    let (late, events) =
-        (job.capture(&counts.late().map(|(_, ((), second))| second)), events(&job));
-    let counts = job.capture(&counts.map(|(span, (), count)| (span.start, count)));
-    job.advance(4).unwrap();
-    assert_eq!(counts.take_records(), [vec![], vec![(at(0), 2)], vec![], vec![(at(60), 2)]]);
-    assert_eq!(late.take_records(), [vec![], vec![], vec![20], vec![]]);
-    let stages = events.try_iter().flat_map(|event| {
-        if let Event::BatchCompleted(batch) = event { batch.stages } else { Vec::new() }
-    });
-    let marks: Vec<_> =
-        stages.filter_map(|stage| Some((stage.watermark?, stage.late_records))).collect();
-    assert_eq!(marks, [(at(59), 0), (at(60), 0), (at(61), 1), (at(120), 0)]);
-}
-
-#[test]
-fn a_time_far_in_the_future_is_a_bad_record() {
-    let job = job(1);
-    job.capture(&minutes(&job.queue_stream(vec![vec![5, 90_000]])));
-    job.start().unwrap();
-    assert_says(
-        job.await_termination().unwrap_err(),
-        &["event_time at", "1970-01-02T01:00:00Z", "past the clock"],
-    );
-}
-
-#[test]
 fn a_backlog_of_files_makes_nothing_late() {
     let (dir, job) = (tempfile::tempdir().unwrap(), job(3));
     let write = |name: &str| {
@@ -191,26 +164,4 @@ fn a_file_that_grows_while_another_is_read_is_waited_for() {
     append(dir.path().join("a"), "70\n");
     job.advance(5).unwrap();
     assert_eq!(late.take_records().concat(), []);
-}
-
-#[test]
-fn a_quiet_stream_can_let_the_watermark_follow_the_batch_time() {
-    let job = job(2);
-    let seconds = job
-        .queue_stream(vec![vec![7]])
-        .event_time(|&second| at(second), SECOND)
-        .advance_when_idle(2 * SECOND);
-    let counts = job
-        .capture(&seconds.key_by(|_| ()).count_by_key(EventWindows::tumbling(10 * SECOND)).count());
-    job.advance(6).unwrap();
-    assert_eq!(counts.take_records().concat(), [0, 0, 0, 0, 1, 0]);
-}
-
-#[test]
-fn max_ahead_after_a_union_holds_for_both_sides() {
-    let job = job(1);
-    let stamped = |times| job.queue_stream(vec![times]).event_time(|&time| at(time), SECOND);
-    let both = stamped(vec![]).union(&stamped(vec![7200])).max_ahead(HOUR);
-    job.capture(&both.key_by(|_| ()).count_by_key(EventWindows::tumbling(SECOND)));
-    assert_says(job.start().and_then(|()| job.stop_gracefully()).unwrap_err(), &["past the clock"]);
 }

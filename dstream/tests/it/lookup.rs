@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use microbeat_dstream::*;
 
-use crate::rig::{Rig, Stored};
+use crate::driver::Stored;
+use crate::rig::Rig;
 use crate::{SECOND, assert_says};
 
 type Table = LookupTable<u8, u64>;

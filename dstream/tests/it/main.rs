@@ -1,6 +1,8 @@
 //! The crate alone, with batches closed by hand.
 
 mod codec;
+mod driver;
+mod event_time;
 mod graph;
 mod keys;
 mod lookup;

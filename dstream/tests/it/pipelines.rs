@@ -81,6 +81,23 @@ fn chain_state(key: &Word, value: Option<u64>, state: &mut State<u64>) -> Option
     Some((key.clone(), chained))
 }
 
+fn chain_with_timers(
+    key: &Word,
+    call: Call<u64>,
+    state: &mut State<u64>,
+    context: &mut KeyContext<Pair>,
+) {
+    let mut value = None;
+    if let Call::Record(record) = call {
+        value = Some(record);
+        context.set_timer(context.time() + SECOND);
+        context.set_batch_timer(state.time() + SECOND);
+    }
+    if let Some(pair) = chain_state(key, value, state) {
+        context.emit(pair);
+    }
+}
+
 fn keyless(value: u64) -> Pair {
     (Word("all".into()), value)
 }
@@ -105,7 +122,7 @@ fn thirds(pairs: &Pairs) -> Pairs {
 /// An operator's description, and what adds it. Its state is stored under the name that is given.
 pub(crate) type Step = (&'static str, fn(&Pairs, &str) -> Pairs);
 
-pub(crate) const STATEFUL: [Step; 16] = [
+pub(crate) const STATEFUL: [Step; 19] = [
     ("map_with_state", |pairs, name| pairs.map_with_state(chain_state).named(name).into()),
     ("timeout", |pairs, name| pairs.map_with_state(chain_state).timeout(SECOND).named(name).into()),
     ("state_snapshots", |pairs, name| {
@@ -150,6 +167,19 @@ pub(crate) const STATEFUL: [Step; 16] = [
         let right = events.filter(|(_, value)| value % 3 == 0);
         left.join_within(&right, SECOND).named(name).map_values(|(a, b)| chain(a, b))
     }),
+    ("full_outer_join_within", |pairs, name| {
+        let events = events(pairs);
+        let left = events.filter(|(_, value)| value % 2 == 1);
+        let right = events.filter(|(_, value)| value % 3 == 0);
+        let joined = left.full_outer_join_within(&right, Within::after(SECOND)).named(name);
+        joined.map_values(|(a, b)| chain(a.unwrap_or(0), b.unwrap_or(0)))
+    }),
+    ("join_as_of", |pairs, name| {
+        let events = events(pairs);
+        let versions = events.filter(|(_, value)| value % 3 == 0);
+        events.join_as_of(&versions).named(name).map_values(|(a, b)| chain(a, b.unwrap_or(0)))
+    }),
+    ("process", |pairs, name| events(pairs).process(chain_with_timers).named(name).into()),
 ];
 
 pub(crate) const STATELESS: [Step; 14] = [

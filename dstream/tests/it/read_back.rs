@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, Stored};
+use crate::driver::Stored;
+use crate::rig::Rig;
 use crate::{SECOND, assert_says};
 
 macro_rules! storable {

@@ -4,8 +4,9 @@ use microbeat_dstream::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use crate::driver::Stored;
 use crate::pipelines::{STATEFUL, distinct_spelling, input, rows};
-use crate::rig::{Rig, Stored};
+use crate::rig::Rig;
 use crate::{SECOND, assert_says, seeded, sorted};
 
 type Pair = (char, u64);
