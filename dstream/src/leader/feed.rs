@@ -26,7 +26,8 @@ pub(super) struct Feed {
     /// Whether its last answer was that it has nothing more.
     pub(super) has_ended: bool,
     pub(super) catch_up: CatchUp,
-    /// The event time of its last split.
+    /// How far the partition of its last split had come when that split was dealt. A source reads
+    /// from its slowest partition, so this is the time of the source, even while it probes others.
     pub(super) event_time: Time,
     /// The sources that it must not run ahead of, since they share a watermark with it.
     peers: Vec<NodeId>,
@@ -122,7 +123,8 @@ impl Feed {
         }
     }
 
-    pub(super) fn split_dealt(&mut self) {
+    pub(super) fn split_dealt(&mut self, partition_time: Time) {
+        self.event_time = partition_time;
         self.has_had_a_turn = true;
         self.splits_in_flight += 1;
     }

@@ -252,7 +252,7 @@ impl Intake {
 
     fn dispatch(&mut self, worker: usize, task: Task) -> Result<(), RunError> {
         let feed = find(&mut self.feeds, task.partition.source);
-        feed.split_dealt();
+        feed.split_dealt(self.watermarks.reached_in(task.partition));
         self.queues.push(worker);
         self.batch.splits += 1;
         self.batch.has_logged_input |= feed.recovery == Recovery::Log;
@@ -296,7 +296,6 @@ impl Intake {
                     _ => sighting.latest,
                 };
                 let feed = find(&mut self.feeds, source);
-                feed.event_time = time;
                 feed.tell(|planner| planner.event_time_reached(id, time))?;
             }
         }

@@ -211,6 +211,10 @@ impl Input {
         reached.filter(|&(_, time)| time > Time::MIN)
     }
 
+    pub(super) fn reached_in(&self, partition: u64) -> Time {
+        self.partitions.get(&partition).map_or(Time::MIN, Track::reached)
+    }
+
     pub(super) fn load(&mut self, stored: &Changes) -> Result<(), CodecError> {
         for (partition, track) in stored.decode::<Option<u64>, Track>()? {
             match partition {

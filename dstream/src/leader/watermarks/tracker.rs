@@ -134,6 +134,14 @@ impl Watermarks {
         self.pacing_input(source).into_iter().flat_map(|(_, input)| input.reached()).collect()
     }
 
+    /// The latest time in one partition, or [`Time::MIN`] if none is known.
+    pub(in crate::leader) fn reached_in(&self, partition: Partition) -> Time {
+        match self.pacing_input(partition.source) {
+            Some((_, input)) => input.reached_in(partition.id),
+            None => Time::MIN,
+        }
+    }
+
     pub(in crate::leader) fn see(&mut self, sighting: &Sighting) {
         let stamper = self.stampers.get_mut(&sighting.stamper).expect("only live nodes report");
         let input = match sighting.partition {
