@@ -7,6 +7,7 @@ mod damage;
 #[cfg(feature = "ui")]
 mod dashboard;
 mod event_time;
+mod event_time_files;
 mod files;
 mod lifecycle;
 mod new_code;

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, ErrorKind, Read};
 use std::sync::Arc;
 
 use flate2::bufread::MultiGzDecoder;
-use microbeat_formats::{Block, Buffer, Cutter, Framing};
+use microbeat_formats::{Block, Buffer, Cutter, Framing, SPLIT_BYTES};
 
 use crate::cursor::{Cursor, CursorState};
 use crate::split::Content;
@@ -36,6 +36,10 @@ impl GzipFile {
             already_used,
             at_end: false,
         }
+    }
+
+    pub(crate) fn already_used(&self) -> u64 {
+        self.already_used
     }
 
     pub(crate) fn skip_all(&self, cursor: &mut Cursor) -> io::Result<()> {
@@ -92,8 +96,9 @@ impl GzipFile {
 
     fn next_unused_content(&mut self, max_records: Option<u64>) -> io::Result<Option<Content>> {
         loop {
-            // A cap on records would only slow the way to the first unused one.
-            let is_catching_up = self.buffer.offset() < self.already_used;
+            // A cap on records would only slow the way, until a block may reach the first unused one.
+            let is_catching_up =
+                self.buffer.offset() + 2 * (SPLIT_BYTES as u64) < self.already_used;
             let max_records = if is_catching_up { None } else { max_records };
             let Some(mut block) = self.next_block(max_records)? else { return Ok(None) };
             if self.buffer.offset() <= self.already_used {

@@ -6,6 +6,7 @@
 //! The source works in three steps:
 //!
 //! 1. `tracker` lists the files that a `pattern` stands for, and queues those that have changed.
+//!    With event time, `in_step` has the files of a backlog take turns.
 //! 2. `open_file` cuts what is new in one of them into splits, as a `plain` or a `gzip` file, and moves
 //!    its `cursor`. The cursors are the source's position in a checkpoint.
 //! 3. A `reader` on any worker loads each split, checks that its file is unchanged, and parses it.
@@ -31,6 +32,8 @@
 mod cursor;
 mod file_id;
 mod gzip;
+mod gzip_replay;
+mod in_step;
 mod io;
 mod open_file;
 mod pattern;

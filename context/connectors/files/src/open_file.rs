@@ -14,7 +14,7 @@ use crate::file_id::FileId;
 use crate::gzip::GzipFile;
 use crate::io::failed_to;
 use crate::plain::PlainFile;
-use crate::split::{Checksum, FileSplit, FileVersion};
+use crate::split::{Checksum, FileSplit, FileVersion, Portion};
 use crate::tracked::{SettleTimes, TrackedFile};
 
 /// Two changes this close together may leave the same modification time.
@@ -47,6 +47,7 @@ impl OpenFile {
         tracked.observe(&metadata);
         tracked.is_examined = tracked.unchanged_for() > CLOCK_GRAIN;
         tracked.has_tail = false;
+        tracked.is_used_up = false;
         if !tracked.cursor.fingerprint().matches(&file)? {
             let message = format!(
                 "{} was truncated or rewritten, and is read from its start",
@@ -79,6 +80,15 @@ impl OpenFile {
         }
     }
 
+    /// A gzip file is inflated from its start whenever it is opened. If each turn at least doubles
+    /// its `offset`, all that repeated work stays in proportion to its size.
+    pub(crate) fn has_repaid_opening(&self, offset: u64) -> bool {
+        match &self.kind {
+            FileKind::Plain(_) => true,
+            FileKind::Gzip(gzip) => offset / 2 >= gzip.already_used(),
+        }
+    }
+
     pub(crate) fn has_settled(
         &self,
         tracked: &mut TrackedFile,
@@ -98,18 +108,19 @@ impl OpenFile {
         &mut self,
         tracked: &mut TrackedFile,
         is_final: bool,
-        max_records: Option<u64>,
+        portion: Portion,
         context: &SourceContext,
     ) -> io::Result<Option<FileSplit>> {
         let cut = match &mut self.kind {
-            FileKind::Plain(plain) => {
-                plain.cut(tracked, is_final, max_records, &self.path, context)
-            }
-            FileKind::Gzip(gzip) => gzip.cut(tracked, is_final, max_records),
+            FileKind::Plain(plain) => plain.cut(tracked, is_final, portion, &self.path, context),
+            FileKind::Gzip(gzip) => gzip.cut(tracked, is_final, portion.max_records),
         };
         let content = match cut {
             Ok(Some(content)) => content,
-            Ok(None) => return Ok(None),
+            Ok(None) => {
+                tracked.is_used_up = !tracked.has_tail && tracked.size == self.size;
+                return Ok(None);
+            }
             // The file has shrunk since it was opened, and the next look starts it anew.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
             Err(error) => return Err(failed_to("read", &self.path)(error)),

@@ -10,7 +10,7 @@ use microbeat_dstream::{NoticeKind, SourceContext};
 use microbeat_formats::{BlockInfo, EXCERPT_BYTES, Framing};
 
 use crate::cursor::{Cursor, CursorState};
-use crate::split::{Content, FILE_SPLIT_BYTES};
+use crate::split::{Content, FILE_SPLIT_BYTES, Portion};
 use crate::tracked::TrackedFile;
 
 /// Most lines end within this many bytes of any offset.
@@ -47,7 +47,7 @@ impl PlainFile {
         &self,
         tracked: &mut TrackedFile,
         is_final: bool,
-        max_records: Option<u64>,
+        portion: Portion,
         path: &Path,
         context: &SourceContext,
     ) -> io::Result<Option<Content>> {
@@ -61,7 +61,7 @@ impl PlainFile {
             CursorState::AfterUnendedLine => {
                 Some(self.skip_late_newline(&mut tracked.cursor, start, path, context)?)
             }
-            _ => self.cut_records(tracked, start, is_final, max_records)?,
+            _ => self.cut_records(tracked, start, is_final, portion)?,
         };
         // This is checked after the cut, so that the cursor never takes up new content in its middle.
         if !before.fingerprint().matches(&self.file)? {
@@ -76,11 +76,11 @@ impl PlainFile {
         tracked: &mut TrackedFile,
         start: u64,
         is_final: bool,
-        max_records: Option<u64>,
+        portion: Portion,
     ) -> io::Result<Option<Content>> {
         let too_far = start.saturating_add(self.framing.limit() as u64);
-        let mut searched = self.split_limit(start);
-        let mut end = self.last_end(start, searched, max_records)?;
+        let mut searched = self.limit(start, portion.max_bytes);
+        let mut end = self.last_end(start, searched, portion.max_records)?;
         // A record that is longer than a split gets a split of its own.
         while end.is_none() && searched < self.size && searched <= too_far {
             let next = self.split_limit(searched);
@@ -187,7 +187,11 @@ impl PlainFile {
 
     /// How far a split of the usual size reaches from `start`.
     fn split_limit(&self, start: u64) -> u64 {
-        self.size.min(start + (FILE_SPLIT_BYTES as u64).next_multiple_of(self.unit()))
+        self.limit(start, FILE_SPLIT_BYTES as u64)
+    }
+
+    fn limit(&self, start: u64, length: u64) -> u64 {
+        self.size.min(start + length.next_multiple_of(self.unit()))
     }
 
     fn whole_units(&self, length: u64) -> u64 {

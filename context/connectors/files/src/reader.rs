@@ -1,17 +1,18 @@
 //! How a worker reads a split.
 
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use flate2::bufread::MultiGzDecoder;
+use foldhash::HashMap;
 use microbeat_dstream::{BoxError, Data, Emitter, SplitReader};
 use microbeat_formats::{BlockInfo, Framing, Parser};
 
 use crate::file_id::FileId;
+use crate::gzip_replay::GzipReplay;
 use crate::io::failed_to;
 use crate::pattern::Pattern;
 use crate::split::{Checksum, FILE_SPLIT_BYTES, FileSplit};
@@ -22,7 +23,7 @@ pub(crate) struct FileReader<T> {
     /// The bytes of the current split.
     bytes: Vec<u8>,
     counter: RecordCounter,
-    gzip_replay: Option<GzipReplay>,
+    gzip_replay: GzipReplay,
 }
 
 /// How the loading of a split's bytes ended.
@@ -30,13 +31,6 @@ enum Load {
     Done,
     FileChanged,
     FileGone,
-}
-
-/// The gzip file that was replayed last. Its next split need not be inflated from the start again.
-struct GzipReplay {
-    id: FileId,
-    offset: u64,
-    decoder: MultiGzDecoder<BufReader<Arc<File>>>,
 }
 
 impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
@@ -73,7 +67,7 @@ impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
 impl<T> FileReader<T> {
     pub(crate) fn new(pattern: Pattern, parser: Parser<T>) -> Self {
         let counter = RecordCounter::default();
-        Self { pattern, parser, bytes: Vec::new(), counter, gzip_replay: None }
+        Self { pattern, parser, bytes: Vec::new(), counter, gzip_replay: GzipReplay::default() }
     }
 
     fn path_of(&self, split: &FileSplit) -> PathBuf {
@@ -86,6 +80,9 @@ impl<T> FileReader<T> {
     /// Fills `self.bytes`, and leaves in `split` what the planner and a replay must know.
     fn load_and_check(&mut self, split: &mut FileSplit, path: &Path) -> Result<(), BoxError> {
         let is_replay = matches!(split.checksum, Checksum::Is(_));
+        if !is_replay {
+            self.gzip_replay.end();
+        }
         match self.load(split, path, is_replay).map_err(failed_to("read", path))? {
             Load::Done => split.cut_from = None,
             Load::FileGone if is_replay => return Err(cannot_replay(path, "is gone")),
@@ -126,7 +123,7 @@ impl<T> FileReader<T> {
         }
         let Some(file) = &split.file else { return Ok(Load::FileGone) };
         let loaded = match split.content.inflated {
-            Some(_) => self.load_gzip(split.id, file, range),
+            Some(_) => self.gzip_replay.load(split.id, file, range, &mut self.bytes),
             None => self.load_plain(file, range),
         };
         match loaded {
@@ -170,21 +167,6 @@ impl<T> FileReader<T> {
         self.bytes.shrink_to(4 * FILE_SPLIT_BYTES);
         file.read_exact_at(&mut self.bytes, range.start)
     }
-
-    fn load_gzip(&mut self, id: FileId, file: &Arc<File>, range: Range<u64>) -> io::Result<()> {
-        let GzipReplay { offset, mut decoder, .. } = match self.gzip_replay.take() {
-            Some(replay) if replay.id == id && replay.offset <= range.start => replay,
-            _ => {
-                let decoder = MultiGzDecoder::new(BufReader::new(file.clone()));
-                GzipReplay { id, offset: 0, decoder }
-            }
-        };
-        io::copy(&mut decoder.by_ref().take(range.start - offset), &mut io::sink())?;
-        self.bytes.clear();
-        decoder.by_ref().take(range.end - range.start).read_to_end(&mut self.bytes)?;
-        self.gzip_replay = Some(GzipReplay { id, offset: range.end, decoder });
-        Ok(())
-    }
 }
 
 fn cannot_replay(path: &Path, problem: &str) -> BoxError {
@@ -196,10 +178,18 @@ fn cannot_replay(path: &Path, problem: &str) -> BoxError {
     message.into()
 }
 
-/// Finds the numbers of bad records. It goes on from its last count, so a file is counted only once.
+/// A counter that has its place in this many files forgets them all.
+const MAX_COUNTED_FILES: usize = 4096;
+
+/// Finds the numbers of bad records. It goes on from its last count in each file, so a file is
+/// counted only once even if it takes turns with others.
 #[derive(Default)]
 struct RecordCounter {
-    id: FileId,
+    counts: HashMap<FileId, Count>,
+}
+
+#[derive(Default)]
+struct Count {
     offset: u64,
     records: u64,
 }
@@ -207,17 +197,21 @@ struct RecordCounter {
 impl RecordCounter {
     /// How many records of the file end at or before `offset`.
     fn count(&mut self, id: FileId, file: &File, framing: Framing, offset: u64) -> io::Result<u64> {
-        if self.id != id || self.offset > offset {
-            *self = Self { id, offset: 0, records: 0 };
+        if self.counts.len() == MAX_COUNTED_FILES {
+            self.counts.clear();
+        }
+        let count = self.counts.entry(id).or_default();
+        if count.offset > offset {
+            *count = Count::default();
         }
         let step = FILE_SPLIT_BYTES.next_multiple_of(framing.unit()) as u64;
-        while self.offset < offset {
-            let length = step.min(offset - self.offset);
+        while count.offset < offset {
+            let length = step.min(offset - count.offset);
             let mut bytes = vec![0; length as usize];
-            file.read_exact_at(&mut bytes, self.offset)?;
-            self.offset += length;
-            self.records += framing.count(&bytes);
+            file.read_exact_at(&mut bytes, count.offset)?;
+            count.offset += length;
+            count.records += framing.count(&bytes);
         }
-        Ok(self.records)
+        Ok(count.records)
     }
 }

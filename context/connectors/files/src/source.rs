@@ -3,12 +3,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use microbeat_dstream::{
-    Backlog, BoxError, Changes, Data, Demand, NoticeKind, Recovery, Source, SourceContext,
-    SplitReader, Supply,
+    Backlog, BoxError, Changes, Data, Demand, NoticeKind, PartitionState, Recovery, Source,
+    SourceContext, SplitReader, Supply, Time,
 };
 use microbeat_formats::{Format, Parser};
 
 use crate::file_id::FileId;
+use crate::in_step::InStep;
 use crate::io::failed_to;
 use crate::open_file::OpenFile;
 use crate::pattern::Pattern;
@@ -17,12 +18,19 @@ use crate::split::FileSplit;
 use crate::tracked::SettleTimes;
 use crate::tracker::{POLL_INTERVAL, Tracker};
 
+/// Up to this much input is read file by file even with event time. It takes little memory, and the
+/// order of its records then does not depend on how fast the workers are.
+const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
+
 /// A source that reads each file in a directory once, and then whatever is appended to it.
 ///
 /// `path` is a directory, or a glob pattern such as `logs/*/access.log{,.[0-9]}`. Files are read oldest
 /// first and then by name, and `.gz` files are decompressed. Names that start with `.` or `_` or
 /// end in `.tmp` or `._COPYING_` are ignored. A file is known by its identity, not its name: it is
 /// followed through a rename, read again from its start if truncated, and a copy of it is new.
+///
+/// With event time each file is a partition, and the files of a backlog take turns: the one that is
+/// furthest behind is read next.
 #[must_use]
 pub struct Files<T> {
     pattern: Pattern,
@@ -33,6 +41,10 @@ pub struct Files<T> {
     /// Whether no checkpoint knows this source.
     is_new: bool,
     open_file: Option<OpenFile>,
+    /// It stays empty without event time.
+    in_step: InStep,
+    /// How much of the files has been cut into splits in this run.
+    bytes_read: u64,
     context: Option<SourceContext>,
 }
 
@@ -47,6 +59,8 @@ impl<T> Files<T> {
             tracker: Tracker::default(),
             is_new: true,
             open_file: None,
+            in_step: InStep::default(),
+            bytes_read: 0,
             context: None,
         }
     }
@@ -68,8 +82,46 @@ impl<T: Data> Files<T> {
     fn open(&mut self, id: FileId, context: &SourceContext) -> io::Result<Option<OpenFile>> {
         let tracked = self.tracker.file_mut(id);
         let path = self.pattern.root.join(&tracked.cursor.name);
-        OpenFile::open(id, &path, tracked, self.parser.framing(), context)
-            .map_err(failed_to("read", &path))
+        let file = OpenFile::open(id, &path, tracked, self.parser.framing(), context)
+            .map_err(failed_to("read", &path))?;
+        if file.is_none() {
+            // It may have been closed half read, so the look that finds it must queue it.
+            tracked.is_examined = false;
+            self.in_step.remove(id);
+        }
+        Ok(file)
+    }
+
+    fn next_file(&mut self, context: &SourceContext) -> Option<FileId> {
+        if context.has_event_time() && self.tracker.queued_bytes() > SMALL_BACKLOG_BYTES {
+            self.put_queue_in_step();
+        }
+        self.in_step.furthest_behind().or_else(|| self.tracker.next_in_queue())
+    }
+
+    fn put_queue_in_step(&mut self) {
+        while let Some(id) = self.tracker.next_in_queue() {
+            self.in_step.add(id);
+        }
+    }
+
+    /// Files come and grow while a backlog is worked off, and a watermark must wait for them.
+    fn look_during_backlog(&mut self, context: &SourceContext) -> io::Result<()> {
+        let open = self.open_file.as_ref().map(|file| file.id);
+        let is_under_way = open.is_some() || !self.in_step.is_empty();
+        if !context.has_event_time() || !is_under_way {
+            return self.tracker.list_again(&self.pattern);
+        }
+        // They get their turns at once, or else the watermark would wait until the backlog's end.
+        let is_open = |id| open == Some(id) || self.in_step.is_parked(id);
+        for gone in self.tracker.scan_while_reading(&self.pattern, context, is_open)? {
+            self.in_step.remove(gone);
+        }
+        if let Some(id) = open {
+            self.in_step.add(id);
+        }
+        self.put_queue_in_step();
+        Ok(())
     }
 
     fn skip_queued_files(&mut self, context: &SourceContext) -> io::Result<()> {
@@ -95,8 +147,14 @@ impl<T: Data> Files<T> {
         let Some(file) = &mut self.open_file else { return Ok(None) };
         let tracked = self.tracker.file_mut(file.id);
         let is_final = context.is_draining() || file.has_settled(tracked, self.settle_times)?;
-        let split = file.next_split(tracked, is_final, max_records, context)?;
-        if split.is_none() {
+        let portion = self.in_step.portion(file.id).capped(max_records);
+        let unread_before = tracked.unread_bytes();
+        let split = file.next_split(tracked, is_final, portion, context)?;
+        self.bytes_read += unread_before.saturating_sub(tracked.unread_bytes());
+        if split.is_some() {
+            self.in_step.split_cut(file.id);
+        } else {
+            self.in_step.remove(file.id);
             self.open_file = None;
         }
         Ok(split)
@@ -127,6 +185,7 @@ impl<T: Data> Source for Files<T> {
         self.tracker = Tracker::new(cursors, self.settle_times);
         self.is_new = saved.is_none();
         self.open_file = None;
+        self.in_step = InStep::default();
         // After a rollback, a backlog that is not yet known must not look like none to a watermark.
         if let Some(context) = &self.context {
             self.tracker.scan(&self.pattern, context)?;
@@ -148,13 +207,22 @@ impl<T: Data> Source for Files<T> {
         let Some(context) = self.context.clone() else { return Ok(Supply::Open) };
         let is_thorough = demand.is_thorough() || context.is_draining();
         let mut has_looked = false;
+        if !self.in_step.is_empty()
+            && let Some(file) = self.open_file.take()
+        {
+            let offset = self.tracker.file(file.id).cursor.offset;
+            self.open_file = self.in_step.keep_or_set_aside(file, offset);
+        }
         loop {
             if let Some(split) = self.cut_open_file(demand.max_records(), &context)? {
                 demand.offer_from(split.id.inode, None, split);
                 return Ok(Supply::Open);
             }
-            if let Some(id) = self.tracker.next_in_queue() {
-                self.open_file = self.open(id, &context)?;
+            if let Some(id) = self.next_file(&context) {
+                self.open_file = match self.in_step.unpark(id) {
+                    Some(file) => Some(file),
+                    None => self.open(id, &context)?,
+                };
                 // The file has moved since the look, and a thorough answer must find it.
                 if self.open_file.is_none() && is_thorough {
                     has_looked = false;
@@ -176,7 +244,40 @@ impl<T: Data> Source for Files<T> {
     }
 
     fn seal(&mut self) -> Backlog {
-        self.tracker.backlog(&self.pattern, self.open_file.is_some())
+        if self.open_file.is_none() && self.in_step.is_empty() && !self.tracker.has_queue() {
+            return Backlog::default();
+        }
+        if self.tracker.is_listing_due()
+            && let Some(context) = self.context.clone()
+        {
+            // The next scan meets the same error, and reports it.
+            let _ = self.look_during_backlog(&context);
+        }
+        self.tracker.backlog()
+    }
+
+    fn amount_read(&self) -> Option<u64> {
+        Some(self.bytes_read)
+    }
+
+    fn partitions(&self) -> Vec<u64> {
+        self.tracker.unfinished_partitions()
+    }
+
+    fn partition_state(&self, partition: u64) -> PartitionState {
+        match self.tracker.file_of_partition(partition) {
+            Some(tracked) => tracked.partition_state(),
+            None => PartitionState::Gone,
+        }
+    }
+
+    fn partition_name(&self, partition: u64) -> Option<String> {
+        let tracked = self.tracker.file_of_partition(partition)?;
+        Some(self.pattern.root.join(&tracked.cursor.name).display().to_string())
+    }
+
+    fn event_time_reached(&mut self, partition: u64, time: Time) {
+        self.in_step.reached(partition, time);
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {

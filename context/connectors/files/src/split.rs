@@ -15,6 +15,25 @@ use crate::file_id::FileId;
 /// This is twice the usual size, because to cut a split and check it takes eight system calls.
 pub(crate) const FILE_SPLIT_BYTES: usize = 2 * microbeat_formats::SPLIT_BYTES;
 
+/// The most that a split may hold. It always has room for one record.
+#[derive(Clone, Copy)]
+pub(crate) struct Portion {
+    pub(crate) max_records: Option<u64>,
+    /// A gzip file ignores this, and is cut as it is inflated.
+    pub(crate) max_bytes: u64,
+}
+
+impl Portion {
+    pub(crate) const FULL: Self = Self { max_records: None, max_bytes: FILE_SPLIT_BYTES as u64 };
+
+    pub(crate) fn capped(self, max_records: Option<u64>) -> Self {
+        match (self.max_records, max_records) {
+            (Some(own), Some(cap)) => Self { max_records: Some(own.min(cap)), ..self },
+            (own, cap) => Self { max_records: own.or(cap), ..self },
+        }
+    }
+}
+
 /// Whole records in one file.
 #[derive(Serialize, Deserialize)]
 pub struct FileSplit {

@@ -1,6 +1,8 @@
 use std::fs::Metadata;
 use std::time::{Duration, Instant, SystemTime};
 
+use microbeat_dstream::PartitionState;
+
 use crate::cursor::{Cursor, CursorState};
 
 /// How long a file must stay unchanged before a last line with no newline counts as complete.
@@ -30,6 +32,9 @@ pub(crate) struct TrackedFile {
     pub(crate) is_examined: bool,
     /// Whether the file ends in part of a record, which waits for the file to settle.
     pub(crate) has_tail: bool,
+    /// Whether the file has no more to give, even if the cursor is short of its end, as it is in a
+    /// file that holds only a byte order mark.
+    pub(crate) is_used_up: bool,
     /// How often the file was found truncated or rewritten.
     pub(crate) rewrites: u32,
 }
@@ -43,6 +48,7 @@ impl TrackedFile {
             change_seen_at: Instant::now(),
             is_examined: false,
             has_tail: false,
+            is_used_up: false,
             rewrites: 0,
         }
     }
@@ -61,6 +67,7 @@ impl TrackedFile {
         self.change_seen_at = Instant::now();
         self.is_examined = false;
         self.has_tail = false;
+        self.is_used_up = false;
     }
 
     /// This goes by the system's clock, as the file system does, whatever clock the job has.
@@ -78,8 +85,23 @@ impl TrackedFile {
         !self.is_examined || (self.has_tail && self.has_settled(times))
     }
 
+    /// How the file stands if it is not part of a backlog. What is unread then is a last line that
+    /// is held back, or is in a file that has moved and must be found again.
+    pub(crate) fn partition_state(&self) -> PartitionState {
+        if self.unread_bytes() > 0 {
+            PartitionState::Blocked
+        } else if self.cursor.has_grown {
+            PartitionState::Open
+        } else {
+            PartitionState::Complete { unchanged_for: self.unchanged_for() }
+        }
+    }
+
     /// A gzip file counts in full until it is done.
     pub(crate) fn unread_bytes(&self) -> u64 {
+        if self.is_used_up {
+            return 0;
+        }
         match self.cursor.state {
             CursorState::InsideGzip => self.size,
             CursorState::Abandoned => 0,

@@ -23,17 +23,17 @@ const PAUSE_FACTOR: u32 = 40;
 const HOT_FILES: usize = 64;
 /// Up to this many files are cheap enough to list for every batch.
 const FEW_FILES: usize = 256;
-/// A watermark stands still for any waiting file that is unread, so a backlog need not name all.
-const MAX_PARTITIONS: usize = 64;
-/// Stands in a backlog for the files that it does not name.
-const OTHER_PARTITIONS: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(crate) struct Tracker {
     files: HashMap<FileId, TrackedFile>,
+    /// A file's partition is its inode.
+    by_partition: HashMap<u64, FileId>,
     settle_times: SettleTimes,
     /// The files to open, oldest first.
     queue: VecDeque<FileId>,
+    /// How much was unread in those files when the queue was filled.
+    queued_bytes: u64,
     hot: Vec<FileId>,
     /// The files that may have changed since the last save, each with its saved cursor if it has one.
     unsaved: HashMap<FileId, Option<Cursor>>,
@@ -57,6 +57,33 @@ impl Tracker {
             self.files.get_mut(&id).expect("files are forgotten only while none is open or queued");
         self.unsaved.entry(id).or_insert_with(|| Some(tracked.cursor.clone()));
         tracked
+    }
+
+    pub(crate) fn file(&self, id: FileId) -> &TrackedFile {
+        &self.files[&id]
+    }
+
+    pub(crate) fn file_of_partition(&self, partition: u64) -> Option<&TrackedFile> {
+        self.files.get(self.by_partition.get(&partition)?)
+    }
+
+    /// The partitions of the files that are empty or not read to their end.
+    pub(crate) fn unfinished_partitions(&self) -> Vec<u64> {
+        let mut partitions = Vec::new();
+        for (id, tracked) in &self.files {
+            if tracked.cursor.offset == 0 || tracked.unread_bytes() > 0 {
+                partitions.push(id.inode);
+            }
+        }
+        partitions
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub(crate) fn queued_bytes(&self) -> u64 {
+        self.queued_bytes
     }
 
     pub(crate) fn next_in_queue(&mut self) -> Option<FileId> {
@@ -104,6 +131,17 @@ impl Tracker {
     }
 
     pub(crate) fn scan(&mut self, pattern: &Pattern, context: &SourceContext) -> io::Result<()> {
+        self.scan_while_reading(pattern, context, |_| false).map(drop)
+    }
+
+    /// A file that `is_open` is not forgotten, since it can be read to its end even if it was
+    /// removed. Returns the files that were forgotten.
+    pub(crate) fn scan_while_reading(
+        &mut self,
+        pattern: &Pattern,
+        context: &SourceContext,
+        is_open: impl Fn(FileId) -> bool,
+    ) -> io::Result<HashSet<FileId>> {
         let began = Instant::now();
         let mut missing = self.files.keys().copied().collect();
         self.list(pattern, &mut missing)?;
@@ -111,7 +149,8 @@ impl Tracker {
             // A listing can miss a file that is being renamed, which would then be read again.
             self.list(pattern, &mut missing)?;
         }
-        for id in missing {
+        missing.retain(|&id| !is_open(id));
+        for &id in &missing {
             self.forget(id, pattern, context);
         }
         self.renew_hot_files();
@@ -120,7 +159,7 @@ impl Tracker {
             self.unsaved.clear();
         }
         self.schedule_next_scan(began.elapsed());
-        Ok(())
+        Ok(missing)
     }
 
     /// Observes every file that is listed, and takes it out of `missing`.
@@ -136,6 +175,7 @@ impl Tracker {
                 }
                 if let Some(tracked) = self.files.get_mut(&id) {
                     missing.remove(&id);
+                    self.by_partition.insert(id.inode, id);
                     tracked.cursor.name = listed.name.into();
                     tracked.observe(&listed.metadata);
                 }
@@ -145,6 +185,10 @@ impl Tracker {
 
     fn forget(&mut self, id: FileId, pattern: &Pattern, context: &SourceContext) {
         let Some(gone) = self.files.remove(&id) else { return };
+        // A new file may have taken over the inode.
+        if self.by_partition.get(&id.inode) == Some(&id) {
+            self.by_partition.remove(&id.inode);
+        }
         let path = pattern.root.join(&gone.cursor.name);
         let loss = match gone.unread_bytes() {
             0 => "after all that was seen of it was read".to_owned(),
@@ -169,6 +213,7 @@ impl Tracker {
             let tracked = &self.files[id];
             (tracked.modified, &tracked.cursor.name)
         });
+        self.queued_bytes = candidates.iter().map(|id| self.files[id].unread_bytes()).sum();
         self.queue = candidates.into();
         self.next_poll = Some(Instant::now() + POLL_INTERVAL);
     }
@@ -177,28 +222,26 @@ impl Tracker {
         self.next_scan = Some(Instant::now() + POLL_INTERVAL.max(listing_took * PAUSE_FACTOR));
     }
 
-    pub(crate) fn backlog(&mut self, pattern: &Pattern, has_open_file: bool) -> Backlog {
+    /// Whether to list the files for a batch that ends with a backlog.
+    pub(crate) fn is_listing_due(&self) -> bool {
+        self.files.len() <= FEW_FILES || is_due(self.next_scan)
+    }
+
+    /// Notices files that have come or grown, and leaves the queue as it is.
+    pub(crate) fn list_again(&mut self, pattern: &Pattern) -> io::Result<()> {
+        let began = Instant::now();
+        let listed = self.list(pattern, &mut self.files.keys().copied().collect());
+        self.schedule_next_scan(began.elapsed());
+        listed
+    }
+
+    pub(crate) fn backlog(&self) -> Backlog {
         let mut backlog = Backlog::default();
-        if !has_open_file && self.queue.is_empty() {
-            return backlog;
-        }
-        // Files come and grow while the queue is worked through, and a watermark must wait for them.
-        if self.files.len() <= FEW_FILES || is_due(self.next_scan) {
-            let began = Instant::now();
-            // The next scan meets the same error, and reports it.
-            let _ = self.list(pattern, &mut self.files.keys().copied().collect());
-            self.schedule_next_scan(began.elapsed());
-        }
         for (id, tracked) in &self.files {
             let unread = tracked.unread_bytes();
-            if tracked.has_tail || unread == 0 {
-                continue;
-            }
-            backlog.amount += unread;
-            match backlog.partitions.len() {
-                ..MAX_PARTITIONS => backlog.partitions.push(id.inode),
-                MAX_PARTITIONS => backlog.partitions.push(OTHER_PARTITIONS),
-                _ => {}
+            if unread > 0 && !tracked.has_tail {
+                backlog.amount += unread;
+                backlog.partitions.push(id.inode);
             }
         }
         backlog
