@@ -3,7 +3,8 @@
 use std::io::{self, ErrorKind, Read};
 
 use microbeat_dstream::{
-    Backlog, BoxError, Demand, NoticeKind, Recovery, Source, SourceContext, SplitReader, Supply,
+    Backlog, BoxError, Demand, NoticeKind, PartitionState, Recovery, Source, SourceContext,
+    SplitReader, Supply,
 };
 use microbeat_formats::Buffer;
 
@@ -28,6 +29,14 @@ pub(crate) trait ByteStream: Read + Send + 'static {
     /// Waits for an attempt to connect that is under way, since that may bring input right now.
     fn await_connecting(&mut self) {}
 
+    /// Whether input may exist that cannot arrive for now.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
+
+    /// About how many bytes have arrived and are not yet read.
+    fn bytes_waiting(&self) -> u64;
+
     /// Is told that the current input has ended, perhaps with an error. Says whether more may follow.
     fn input_ended(&mut self, error: Option<io::Error>) -> Result<Supply, BoxError>;
 }
@@ -40,6 +49,8 @@ pub(crate) struct ByteSource<S, D> {
     phase: Phase,
     /// Whether the last call of `plan` found a split, so that more may be waiting.
     is_behind: bool,
+    /// All bytes that the stream has given, over all its inputs.
+    bytes_received: u64,
     /// Once the source is stopped, how much more it may read.
     bytes_left_after_stop: Option<usize>,
 }
@@ -61,6 +72,7 @@ impl<S: ByteStream, D: Decoder> ByteSource<S, D> {
             context: None,
             phase: Phase::Reading,
             is_behind: false,
+            bytes_received: 0,
             bytes_left_after_stop: None,
         }
     }
@@ -81,6 +93,7 @@ impl<S: ByteStream, D: Decoder> ByteSource<S, D> {
             return Err(ErrorKind::WouldBlock.into());
         }
         let length = self.buffer.fill(&mut self.stream)?;
+        self.bytes_received += length as u64;
         if let Some(left) = &mut self.bytes_left_after_stop {
             *left = left.saturating_sub(length);
         }
@@ -159,7 +172,28 @@ impl<S: ByteStream, D: Decoder> Source for ByteSource<S, D> {
     }
 
     fn seal(&mut self) -> Backlog {
-        Backlog { amount: 0, partitions: if self.is_behind { vec![0] } else { Vec::new() } }
+        let unread = if self.phase == Phase::Ended { 0 } else { self.stream.bytes_waiting() };
+        // All that the buffer can hold then is the beginning of a record.
+        if unread == 0 && !self.is_behind {
+            return Backlog::default();
+        }
+        Backlog { amount: unread + self.buffer.unused().len() as u64, partitions: vec![0] }
+    }
+
+    fn amount_read(&self) -> Option<u64> {
+        Some(self.bytes_received.saturating_sub(self.buffer.unused().len() as u64))
+    }
+
+    fn partitions(&self) -> Vec<u64> {
+        vec![0]
+    }
+
+    fn partition_state(&self, _: u64) -> PartitionState {
+        if self.stream.is_cut_off() { PartitionState::Blocked } else { PartitionState::Open }
+    }
+
+    fn partition_name(&self, _: u64) -> Option<String> {
+        Some(self.stream.name())
     }
 
     fn stop(&mut self) {

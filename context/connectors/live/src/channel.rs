@@ -59,12 +59,20 @@ struct ChannelSource<T> {
     receiver_thread: Option<JoinHandle<()>>,
     /// When the last waiting block was taken. A stopped channel has no sender to pause for.
     emptied_at: Option<Instant>,
+    records_offered: u64,
 }
 
 impl<T> ChannelSource<T> {
     fn new(kind: &'static str) -> Self {
         let shared = Arc::new(SharedInbox::new());
-        Self { kind, shared, receiver: None, receiver_thread: None, emptied_at: None }
+        Self {
+            kind,
+            shared,
+            receiver: None,
+            receiver_thread: None,
+            emptied_at: None,
+            records_offered: 0,
+        }
     }
 }
 
@@ -102,6 +110,7 @@ impl<T: Storable> Source for ChannelSource<T> {
         }
         self.shared.update(|inbox| {
             if let Some(block) = inbox.pop(demand.max_records()) {
+                self.records_offered += block.records.len() as u64;
                 demand.offer(block);
                 let should_pause = inbox.is_empty() && !inbox.is_stopped;
                 self.emptied_at = should_pause.then(Instant::now);
@@ -119,6 +128,10 @@ impl<T: Storable> Source for ChannelSource<T> {
             0 => Backlog::default(),
             count => Backlog { amount: count as u64, partitions: vec![0] },
         }
+    }
+
+    fn amount_read(&self) -> Option<u64> {
+        Some(self.records_offered)
     }
 
     fn stop(&mut self) {

@@ -75,6 +75,19 @@ impl Connection {
         result
     }
 
+    /// Whether there is no connection, though one is wanted.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        matches!(*self.state.lock(), State::Connecting | State::BackingOff)
+    }
+
+    /// How many bytes the system has received that are not yet read.
+    pub(crate) fn bytes_waiting(&self) -> u64 {
+        let state = self.state.lock();
+        let Some(stream) = state.stream() else { return 0 };
+        // The next read reports what is wrong with the connection.
+        rustix::io::ioctl_fionread(stream).unwrap_or(0)
+    }
+
     pub(crate) fn await_connecting(&self) {
         self.changed.wait_while(&mut self.state.lock(), |state| matches!(state, State::Connecting));
     }

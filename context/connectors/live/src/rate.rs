@@ -20,6 +20,7 @@ pub fn rate_source(per_second: u64) -> impl Source<Record = u64> {
         per_second,
         next: 0,
         saved_next: 0,
+        numbers_offered: 0,
         due_millionths: 0,
         counted_until: Time::EPOCH,
         context: None,
@@ -30,6 +31,7 @@ struct RateSource {
     per_second: u64,
     next: u64,
     saved_next: u64,
+    numbers_offered: u64,
     /// How many numbers are due and not yet offered, in millionths of a number.
     due_millionths: u128,
     counted_until: Time,
@@ -103,13 +105,21 @@ impl Source for RateSource {
         if count > 0 {
             demand.offer(self.next..self.next + count);
             self.next += count;
+            self.numbers_offered += count;
             self.due_millionths -= u128::from(count) * MILLION;
         }
         Ok(Supply::Open)
     }
 
     fn seal(&mut self) -> Backlog {
-        Backlog { amount: self.due(), partitions: Vec::new() }
+        match self.due() {
+            0 => Backlog::default(),
+            amount => Backlog { amount, partitions: vec![0] },
+        }
+    }
+
+    fn amount_read(&self) -> Option<u64> {
+        Some(self.numbers_offered)
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {

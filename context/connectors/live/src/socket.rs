@@ -13,8 +13,8 @@ use crate::decoder::{CustomDecoder, FormatDecoder};
 
 /// The records from a TCP server.
 ///
-/// It connects again, with back-off and a notice, whenever the server closes or cannot be reached. A
-/// job that drains ends with its first connection.
+/// It connects again, with back-off and a notice, whenever the server closes or cannot be reached.
+/// Meanwhile it holds the watermark back. A job that drains ends with its first connection.
 pub fn socket_source<T: Data>(
     host: String,
     port: u16,
@@ -73,6 +73,14 @@ impl ByteStream for Socket {
 
     fn await_connecting(&mut self) {
         self.connection.await_connecting();
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.connection.is_cut_off()
+    }
+
+    fn bytes_waiting(&self) -> u64 {
+        self.connection.bytes_waiting()
     }
 
     fn input_ended(&mut self, error: Option<io::Error>) -> Result<Supply, BoxError> {

@@ -57,6 +57,12 @@ impl ByteStream for Stdin {
         Ok(())
     }
 
+    /// A chunk in the queue counts as full, which can only make a timeout wait a little longer.
+    fn bytes_waiting(&self) -> u64 {
+        let queued = self.chunks.as_ref().map_or(0, Receiver::len) * SPLIT_BYTES;
+        (queued + self.current.get_ref().len()) as u64 - self.current.position()
+    }
+
     fn input_ended(&mut self, error: Option<io::Error>) -> Result<Supply, BoxError> {
         match error {
             Some(error) => Err(format!("cannot read standard input: {error}").into()),

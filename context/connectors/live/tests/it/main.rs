@@ -3,3 +3,4 @@
 mod channels;
 mod rate;
 mod sockets;
+mod timeouts;

@@ -1,18 +1,19 @@
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
-use microbeat_dstream::{DStream, Text};
+use microbeat_dstream::{DStream, EventWindows, Text, Time};
 use microbeat_formats::Format;
-use microbeat_live::{decoding_socket_source, socket_source};
+use microbeat_live::{channel_source, decoding_socket_source, socket_source};
 use microbeat_rig::{Captured, Rig, assert_says};
 
-fn server() -> (TcpListener, u16) {
+pub(crate) fn server() -> (TcpListener, u16) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     (listener, port)
 }
 
-fn accept(server: &TcpListener) -> TcpStream {
+pub(crate) fn accept(server: &TcpListener) -> TcpStream {
     let (client, _) = server.accept().unwrap();
     client.set_nodelay(true).unwrap();
     client
@@ -89,4 +90,35 @@ fn a_decoder_of_the_users_own_cuts_the_bytes() {
     client.write_all(&[9, 255]).unwrap();
     assert_says(rig.advance(1).unwrap_err(), &["at byte 5", "no such length"]);
     assert_eq!(messages.take_batches(), [[vec![7]], [vec![8, 9]]]);
+}
+
+#[test]
+fn a_lost_connection_holds_the_watermark_and_a_silent_one_does_not() {
+    const SECOND: Duration = Duration::from_secs(1);
+    let closed_windows = |is_lost| {
+        let (server, port) = server();
+        let (sender, channel) = channel_source::<i64>();
+        let mut rig = Rig::new(1);
+        let seconds = rig
+            .input(socket_source("127.0.0.1".into(), port, Format::json()))
+            .union(&rig.input(channel))
+            .event_time(|&second| Time::from_millis(second * 1000), Duration::ZERO)
+            .idle_after(2 * SECOND);
+        let counts = seconds.key_by(|_| ()).count_by_key(EventWindows::tumbling(10 * SECOND));
+        let counts = Captured::of(&counts.map(|(_, (), count)| count));
+        rig.start().unwrap();
+        let mut client = accept(&server);
+        client.write_all(b"1\n").unwrap();
+        if is_lost {
+            drop(server);
+            client.shutdown(std::net::Shutdown::Both).unwrap();
+        }
+        for second in 10..20 {
+            sender.send(second).unwrap();
+            rig.advance(1).unwrap();
+        }
+        counts.take_records()
+    };
+    assert_eq!(closed_windows(false), [1]);
+    assert_eq!(closed_windows(true), [0; 0]);
 }
