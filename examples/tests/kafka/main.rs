@@ -4,7 +4,12 @@
 
 #[path = "../../../context/connectors/kafka/tests/kafka/broker.rs"]
 mod broker;
+mod event_time;
+#[path = "../event_time/program.rs"]
+mod program;
 mod released;
+#[path = "../event_time/shop.rs"]
+mod shop;
 mod sink;
 mod source;
 

@@ -48,6 +48,8 @@ impl Topics {
 pub(crate) struct Survey {
     pub(crate) asked_at: Instant,
     pub(crate) valid_offsets: BTreeMap<TopicPartition, RangeInclusive<i64>>,
+    /// Where each partition ends with its open transactions. It is empty unless those are watched.
+    pub(crate) high_watermarks: Offsets,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +62,8 @@ pub(crate) struct Broker {
     pub(crate) consumer: Consumer,
     pub(crate) address: String,
     topics: Topics,
+    /// librdkafka asks for offsets at its client's isolation level, so high watermarks need another.
+    uncommitted_observer: Option<Consumer>,
 }
 
 impl Broker {
@@ -68,7 +72,18 @@ impl Broker {
         group: &str,
         topics: Topics,
     ) -> Result<Self, BoxError> {
-        Ok(Self { consumer: client.consumer(group)?, address: client.brokers.clone(), topics })
+        Ok(Self {
+            consumer: client.consumer(group)?,
+            address: client.brokers.clone(),
+            topics,
+            uncommitted_observer: None,
+        })
+    }
+
+    /// Makes surveys find the high watermarks too.
+    pub(crate) fn watch_transactions(&mut self, client: &ClientSettings) -> Result<(), BoxError> {
+        self.uncommitted_observer = Some(client.uncommitted_observer()?);
+        Ok(())
     }
 
     /// The partitions of all topics. A topic that is unknown is an error.
@@ -140,12 +155,22 @@ impl Broker {
         at: Offset,
         timeout: Duration,
     ) -> Result<Offsets, BoxError> {
+        self.look_up_with(&self.consumer, partitions, at, timeout)
+    }
+
+    fn look_up_with(
+        &self,
+        client: &Consumer,
+        partitions: &[TopicPartition],
+        at: Offset,
+        timeout: Duration,
+    ) -> Result<Offsets, BoxError> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
         let request = || {
             let asked = to_list(partitions.iter().map(|partition| (partition, at)))?;
-            from_list(&self.consumer.offsets_for_times(asked, timeout)?)
+            from_list(&client.offsets_for_times(asked, timeout)?)
         };
         request().map_err(|error| self.no_answer(error))
     }
@@ -156,6 +181,13 @@ impl Broker {
         timeout: Duration,
     ) -> Result<Survey, BoxError> {
         let asked_at = Instant::now();
+        // These are asked for first, so that a plain write in between does not look uncommitted.
+        let mut high_watermarks = Offsets::new();
+        if let Some(observer) = &self.uncommitted_observer {
+            // Its errors would pile up unread. The other client reports the same ones.
+            while observer.poll(Duration::ZERO).is_some() {}
+            high_watermarks = self.look_up_with(observer, partitions, Offset::End, timeout)?;
+        }
         let beginnings = self.look_up(partitions, Offset::Beginning, timeout)?;
         let ends = self.look_up(partitions, Offset::End, timeout)?;
         let mut valid_offsets = BTreeMap::new();
@@ -164,7 +196,7 @@ impl Broker {
                 valid_offsets.insert(partition, beginning..=end);
             }
         }
-        Ok(Survey { asked_at, valid_offsets })
+        Ok(Survey { asked_at, valid_offsets, high_watermarks })
     }
 
     /// Lists the partitions anew, and surveys them.

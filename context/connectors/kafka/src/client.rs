@@ -29,15 +29,19 @@ const PRODUCER_FIXED: [(&str, &str); 1] = [("enable.idempotence", "true")];
 
 const COMMON_DEFAULTS: [(&str, &str); 2] =
     [("topic.metadata.refresh.interval.ms", "10000"), ("reconnect.backoff.max.ms", "1000")];
-const CONSUMER_DEFAULTS: [(&str, &str); 5] = [
+const CONSUMER_DEFAULTS: [(&str, &str); 4] = [
     // By default a full queue pauses fetching for a second, in which it runs dry.
     ("fetch.queue.backoff.ms", "5"),
     ("fetch.wait.max.ms", "50"),
     ("fetch.error.backoff.ms", "100"),
-    ("queued.max.messages.kbytes", "32768"),
     // No group is joined. This bounds how long a commit waits for a coordinator.
     ("session.timeout.ms", "6000"),
 ];
+/// What a consumer fetches ahead, in all its queues together.
+const PREFETCH_KIB: usize = 32 << 10;
+const PREFETCH_RECORDS: usize = 100_000;
+/// What librdkafka fetches of one partition at a time.
+const DEFAULT_FETCH_KIB: usize = 1 << 10;
 const PRODUCER_DEFAULTS: [(&str, &str); 2] = [
     ("partitioner", "murmur2_random"),
     // Starting over from the bootstrap list leaves a transactional producer without its coordinator.
@@ -61,9 +65,36 @@ impl ClientSettings {
     }
 
     pub(crate) fn consumer(&self, group: &str) -> Result<Consumer, BoxError> {
+        self.consumer_with_queues(group, 1)
+    }
+
+    /// librdkafka's limits on fetching ahead hold for each queue, so they are shared out here.
+    pub(crate) fn consumer_with_queues(
+        &self,
+        group: &str,
+        queues: usize,
+    ) -> Result<Consumer, BoxError> {
+        let queue_kib = (PREFETCH_KIB / queues).max(64);
+        let kib = queue_kib.to_string();
+        let records = (PREFETCH_RECORDS / queues).max(1000).to_string();
+        let fetch_bytes = (queue_kib << 10).to_string();
+        let mut defaults = CONSUMER_DEFAULTS.to_vec();
+        defaults.push(("queued.max.messages.kbytes", &kib));
+        defaults.push(("queued.min.messages", &records));
+        if queue_kib < DEFAULT_FETCH_KIB {
+            defaults.push(("max.partition.fetch.bytes", &fetch_bytes));
+        }
         let mut fixed = CONSUMER_FIXED.to_vec();
         fixed.push(("group.id", group));
-        self.create(&CONSUMER_DEFAULTS, &fixed)
+        self.create(&defaults, &fixed)
+    }
+
+    /// A client for which a partition ends at its high watermark, open transactions included. It
+    /// reads no records.
+    pub(crate) fn uncommitted_observer(&self) -> Result<Consumer, BoxError> {
+        let mut settings = self.clone();
+        settings.set("isolation.level".into(), "read_uncommitted".into());
+        settings.create(&[], &[])
     }
 
     pub(crate) fn producer(&self, transactional_id: &str) -> Result<Producer, BoxError> {

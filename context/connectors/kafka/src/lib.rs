@@ -15,9 +15,11 @@
 
 mod broker;
 mod client;
+mod fetcher;
 mod message;
 mod monitor;
 mod options;
+mod pace;
 mod partition;
 mod planner;
 mod reader;

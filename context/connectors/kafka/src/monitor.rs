@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use microbeat_clock::{Background, Interrupt};
@@ -25,6 +26,7 @@ pub(crate) struct Monitor {
 
 struct Shared {
     broker: Broker,
+    is_connected: AtomicBool,
     latest_survey: Mutex<Option<Survey>>,
     offsets_to_commit: Mutex<Option<Offsets>>,
 }
@@ -37,6 +39,7 @@ impl Monitor {
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             broker,
+            is_connected: AtomicBool::new(true),
             latest_survey: Mutex::new(None),
             offsets_to_commit: Mutex::new(None),
         });
@@ -45,7 +48,6 @@ impl Monitor {
             context,
             partitions,
             listed_at: Instant::now(),
-            is_connected: true,
             last_valid_offsets: BTreeMap::new(),
         };
         let thread = Background::spawn("microbeat-kafka", move |stop| work.run(stop))?;
@@ -54,6 +56,11 @@ impl Monitor {
 
     pub(crate) fn broker(&self) -> &Broker {
         &self.shared.broker
+    }
+
+    /// Whether the brokers answered the last survey.
+    pub(crate) fn is_connected(&self) -> bool {
+        self.shared.is_connected.load(Ordering::Relaxed)
     }
 
     pub(crate) fn take_survey(&self) -> Option<Survey> {
@@ -71,7 +78,6 @@ struct MonitorThread {
     context: SourceContext,
     partitions: Vec<TopicPartition>,
     listed_at: Instant,
-    is_connected: bool,
     last_valid_offsets: BTreeMap<TopicPartition, RangeInclusive<i64>>,
 }
 
@@ -106,7 +112,8 @@ impl MonitorThread {
 
     fn survey(&mut self) -> Result<Survey, BoxError> {
         let broker = &self.shared.broker;
-        if self.listed_at.elapsed() >= LISTING_INTERVAL || !self.is_connected {
+        let is_connected = self.shared.is_connected.load(Ordering::Relaxed);
+        if self.listed_at.elapsed() >= LISTING_INTERVAL || !is_connected {
             self.partitions = broker.existing_partitions(BACKGROUND_TIMEOUT)?;
             self.listed_at = Instant::now();
         }
@@ -114,8 +121,7 @@ impl MonitorThread {
     }
 
     fn publish(&mut self, survey: Survey) {
-        if !self.is_connected {
-            self.is_connected = true;
+        if !self.shared.is_connected.swap(true, Ordering::Relaxed) {
             let message = format!("Kafka at {} answers again", self.shared.broker.address);
             self.context.notify(NoticeKind::Connected, message);
         }
@@ -128,8 +134,7 @@ impl MonitorThread {
     }
 
     fn report_outage(&mut self, error: &BoxError) {
-        if self.is_connected {
-            self.is_connected = false;
+        if self.shared.is_connected.swap(false, Ordering::Relaxed) {
             self.context.notify(NoticeKind::Disconnected, format!("{error}; trying again"));
         }
     }

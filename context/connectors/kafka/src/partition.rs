@@ -19,6 +19,10 @@ impl TopicPartition {
     pub(crate) fn new(topic: &str, id: i32) -> Self {
         Self { topic: topic.to_owned(), id }
     }
+
+    pub(crate) fn watermark_id(&self) -> u64 {
+        watermark_id(&self.topic, self.id)
+    }
 }
 
 impl fmt::Display for TopicPartition {

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
-use microbeat_dstream::{Backlog, BoxError, Changes, Demand, NoticeKind, SourceContext, Supply};
+use microbeat_dstream::{
+    Backlog, BoxError, Changes, Demand, NoticeKind, PartitionState, SourceContext, Supply, Time,
+};
 use rdkafka::Offset;
 
 use crate::broker::{Broker, Survey, retry_briefly};
 use crate::client::REQUEST_TIMEOUT;
 use crate::monitor::Monitor;
 use crate::options::{SourceOptions, StartAt};
+use crate::pace::Pace;
 use crate::partition::{Offsets, TopicPartition, watermark_id};
 use crate::split::{KafkaSplit, OffsetRange, OffsetRanges, ReadOrder};
 
@@ -38,6 +41,12 @@ pub(crate) struct Planner {
     has_surveyed_batch: bool,
     open_ranges: BTreeMap<TopicPartition, OffsetRange>,
     pub(crate) sealed_ranges: OffsetRanges,
+    /// The state of every partition at the last seal, by its watermark id.
+    pub(crate) sealed_states: BTreeMap<u64, PartitionState>,
+    /// Whether the brokers have failed to answer since the last survey that was applied.
+    is_cut_off: bool,
+    pub(crate) offsets_read: u64,
+    pub(crate) pace: Pace,
     /// What the monitor was last given to commit.
     group_offsets: Offsets,
 }
@@ -58,7 +67,9 @@ struct Progress {
     next: i64,
     /// When `next` last moved. An older survey says nothing of whether it is in range.
     moved_at: Instant,
+    /// The last stable offset, before which no transaction is open.
     end: i64,
+    has_open_transaction: bool,
     saved_next: Option<i64>,
     /// Since when the brokers answer, but do not list the partition.
     missing_since: Option<Instant>,
@@ -66,7 +77,14 @@ struct Progress {
 
 impl Progress {
     fn at(next: i64) -> Self {
-        Self { next, moved_at: Instant::now(), end: next, saved_next: None, missing_since: None }
+        Self {
+            next,
+            moved_at: Instant::now(),
+            end: next,
+            has_open_transaction: false,
+            saved_next: None,
+            missing_since: None,
+        }
     }
 
     fn unread(&self) -> u64 {
@@ -89,6 +107,10 @@ impl Planner {
             has_surveyed_batch: false,
             open_ranges: BTreeMap::new(),
             sealed_ranges: OffsetRanges::default(),
+            sealed_states: BTreeMap::new(),
+            is_cut_off: false,
+            offsets_read: 0,
+            pace: Pace::default(),
             group_offsets: Offsets::new(),
         }
     }
@@ -99,6 +121,7 @@ impl Planner {
         self.deleted.clear();
         self.in_flight.clear();
         self.open_ranges.clear();
+        self.pace = Pace::default();
         if let Some(saved) = saved {
             for (partition, next) in saved.decode()? {
                 let progress = Progress { saved_next: Some(next), ..Progress::at(next) };
@@ -116,7 +139,10 @@ impl Planner {
 
     pub(crate) fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
         let options = &self.options;
-        let broker = Broker::new(&options.client, &options.group, options.topics.clone())?;
+        let mut broker = Broker::new(&options.client, &options.group, options.topics.clone())?;
+        if context.has_event_time() {
+            broker.watch_transactions(&options.client)?;
+        }
         let partitions = retry_briefly(|| broker.require_partitions())?;
         if self.is_new {
             let durable = context.is_durable();
@@ -170,11 +196,13 @@ impl Planner {
         let Some(running) = &self.running else { return Ok(Supply::Open) };
         let context = running.context.clone();
         let mut survey = running.monitor.take_survey();
+        let mut has_no_answer = false;
         if demand.is_thorough() && !self.has_surveyed_batch {
             self.has_surveyed_batch = true;
             // An error is left to the monitor, which reports brokers that are away.
-            if let Ok(fresh) = running.monitor.broker().survey_all() {
-                survey = Some(fresh);
+            match running.monitor.broker().survey_all() {
+                Ok(fresh) => survey = Some(fresh),
+                Err(_) => has_no_answer = true,
             }
             // What the monitor found meanwhile may be older than that.
             running.monitor.take_survey();
@@ -182,6 +210,7 @@ impl Planner {
         if let Some(survey) = survey {
             self.apply_survey(survey, &context)?;
         }
+        self.is_cut_off |= has_no_answer;
 
         if self.needs_new_generation {
             // The positions to start from are known only when every split has come back.
@@ -197,10 +226,23 @@ impl Planner {
             return Ok(Supply::Ended);
         }
         shares.retain(|share, _| self.has_room(share));
-        self.turn += 1;
-        let share_count = shares.len();
         let max_records = demand.max_records();
-        for (index, (share, unread)) in shares.into_iter().enumerate() {
+        let slowest = if context.has_event_time() { self.slowest_with_input() } else { None };
+        let mut orders = Vec::new();
+        for (share, unread) in shares {
+            let in_step = slowest.map(|slowest| self.in_step(&share.topic, &unread, slowest));
+            if in_step.as_ref().is_some_and(Vec::is_empty) {
+                continue;
+            }
+            orders.push((
+                share,
+                ReadOrder { generation: self.generation, unread, max_records, in_step },
+            ));
+        }
+
+        self.turn += 1;
+        let share_count = orders.len();
+        for (index, (share, order)) in orders.into_iter().enumerate() {
             // Each split may use up the whole cap, so the shares take turns.
             if max_records.is_some() && index != self.turn % share_count {
                 continue;
@@ -208,7 +250,7 @@ impl Planner {
             let split = KafkaSplit {
                 topic: share.topic.clone(),
                 worker: share.worker,
-                order: Some(ReadOrder { generation: self.generation, unread, max_records }),
+                order: Some(order),
                 ranges: Vec::new(),
                 has_lost_position: false,
             };
@@ -230,6 +272,25 @@ impl Planner {
         shares
     }
 
+    /// The event time of the partition that is furthest behind, of those that have anything to read.
+    fn slowest_with_input(&self) -> Option<Time> {
+        let waiting = self.partitions.iter().filter(|(_, progress)| progress.unread() > 0);
+        waiting.map(|(partition, _)| self.pace.reached(partition.watermark_id())).min()
+    }
+
+    /// Those of a share's partitions that may be read now, the one that is furthest behind first.
+    fn in_step(&self, topic: &str, unread: &BTreeMap<i32, Range<i64>>, slowest: Time) -> Vec<i32> {
+        let mut ids = Vec::new();
+        for (&id, offsets) in unread {
+            if !offsets.is_empty() && !self.pace.is_too_far_ahead(watermark_id(topic, id), slowest)
+            {
+                ids.push(id);
+            }
+        }
+        ids.sort_by_cached_key(|&id| self.pace.reached(watermark_id(topic, id)));
+        ids
+    }
+
     fn has_room(&self, share: &Share) -> bool {
         // Worker 0 cannot plan for the others while it works through a queue of its own.
         let limit = if share.worker == 0 { 1 } else { MAX_IN_FLIGHT };
@@ -249,6 +310,7 @@ impl Planner {
             self.needs_new_generation = true;
         }
         for range in split.ranges {
+            self.offsets_read += range.until.abs_diff(range.from);
             let partition = TopicPartition::new(&range.topic, range.partition);
             if let Some(progress) = self.partitions.get_mut(&partition)
                 && progress.next == range.from
@@ -269,14 +331,28 @@ impl Planner {
     pub(crate) fn seal(&mut self) -> Backlog {
         self.sealed_ranges.set(std::mem::take(&mut self.open_ranges).into_values().collect());
         self.has_surveyed_batch = false;
+        if let Some(running) = &self.running {
+            self.is_cut_off |= !running.monitor.is_connected();
+        }
+        self.sealed_states.clear();
         let mut backlog = Backlog::default();
         for (partition, progress) in &self.partitions {
+            let is_blocked = self.is_cut_off
+                || progress.has_open_transaction
+                || progress.missing_since.is_some();
+            let state = if is_blocked { PartitionState::Blocked } else { PartitionState::Open };
+            self.sealed_states.insert(partition.watermark_id(), state);
             if progress.unread() > 0 {
                 backlog.amount += progress.unread();
-                backlog.partitions.push(watermark_id(&partition.topic, partition.id));
+                backlog.partitions.push(partition.watermark_id());
             }
         }
         backlog
+    }
+
+    pub(crate) fn partition_name(&self, id: u64) -> Option<String> {
+        let partition = self.partitions.keys().find(|partition| partition.watermark_id() == id)?;
+        Some(format!("topic {:?} partition {}", partition.topic, partition.id))
     }
 
     pub(crate) fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {
@@ -305,6 +381,7 @@ impl Planner {
     }
 
     fn apply_survey(&mut self, survey: Survey, context: &SourceContext) -> Result<(), BoxError> {
+        self.is_cut_off = false;
         self.forget_deleted_partitions(&survey, context)?;
         for (partition, valid) in survey.valid_offsets {
             let progress = self.partitions.entry(partition.clone()).or_insert_with(|| {
@@ -312,6 +389,8 @@ impl Planner {
                 Progress::at(*valid.start())
             });
             progress.end = *valid.end();
+            progress.has_open_transaction =
+                survey.high_watermarks.get(&partition).is_some_and(|&high| high > progress.end);
             if valid.contains(&progress.next) || progress.moved_at > survey.asked_at {
                 continue;
             }
@@ -351,6 +430,7 @@ impl Planner {
                 return Err(format!("{problem}. {advice}").into());
             }
             context.notify(NoticeKind::InputSkipped, problem);
+            self.pace.forget(partition.watermark_id());
             self.deleted.push(partition);
             self.needs_new_generation = true;
         }

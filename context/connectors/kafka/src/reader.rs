@@ -1,6 +1,5 @@
 //! A worker has one consumer for each topic, which keeps fetching between splits.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,6 +11,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use crate::client::Consumer;
+use crate::fetcher::Fetcher;
 use crate::message::Message;
 use crate::options::SourceOptions;
 use crate::partition::{TopicPartition, watermark_id};
@@ -41,14 +41,16 @@ impl<T> KafkaReader<T> {
 
 impl<T: Data> SplitReader<KafkaSplit, T> for KafkaReader<T> {
     fn read(&mut self, split: &mut KafkaSplit, out: &mut Emitter<'_, T>) -> Result<(), BoxError> {
-        let reader = match self.topics.entry(split.topic.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(TopicReader {
-                consumer: self.options.client.consumer(&self.options.group)?,
-                generation: None,
-                positions: BTreeMap::new(),
-            }),
+        let apart = match &split.order {
+            Some(order) if order.in_step.is_some() => order.unread.keys().copied().collect(),
+            _ => Vec::new(),
         };
+        if self.topics.get(&split.topic).is_none_or(|reader| reader.fetcher.apart != apart) {
+            let fetcher = Fetcher::new(&self.options, apart)?;
+            let reader = TopicReader { fetcher, generation: None, positions: BTreeMap::new() };
+            self.topics.insert(split.topic.clone(), reader);
+        }
+        let reader = self.topics.get_mut(&split.topic).expect("it was just made");
         if let Some(order) = split.order.take() {
             return reader.read_on(&order, split, &*self.decode, out);
         }
@@ -74,7 +76,7 @@ impl<T: Data> SplitReader<KafkaSplit, T> for KafkaReader<T> {
 }
 
 struct TopicReader {
-    consumer: Consumer,
+    fetcher: Fetcher,
     /// The generation of the order that the consumer was assigned by.
     generation: Option<u64>,
     positions: BTreeMap<i32, Position>,
@@ -131,7 +133,7 @@ impl Position {
 }
 
 impl TopicReader {
-    fn assign(&mut self, topic: &str, order: &ReadOrder) -> KafkaResult<()> {
+    fn assign(&mut self, topic: &str, order: &ReadOrder) -> Result<(), BoxError> {
         self.generation = Some(order.generation);
         self.positions.clear();
         let mut list = TopicPartitionList::new();
@@ -145,7 +147,7 @@ impl TopicReader {
             };
             self.positions.insert(partition, position);
         }
-        self.consumer.assign(&list)
+        self.fetcher.assign(topic, &list)
     }
 
     /// Reads a split's worth, and notes in `split` what that was.
@@ -163,11 +165,24 @@ impl TopicReader {
         let mut bytes = 0;
         let mut records_left = order.max_records.unwrap_or(u64::MAX);
         let mut current_partition = None;
+        // The common queue comes first, because errors arrive there even if no records do.
+        let mut queue = None;
+        let mut later_queues = order.in_step.iter().flatten().copied();
         while bytes < SPLIT_BYTES && records_left > 0 && !split.has_lost_position {
-            let mut event = self.consumer.poll(Duration::ZERO);
-            if event.is_none() && bytes == 0 && self.is_behind(order) {
-                event = self.consumer.poll(FETCH_WAIT.saturating_sub(began.elapsed()));
-                split.has_lost_position = event.is_none() && self.is_stuck(order);
+            let mut event = self.fetcher.poll(queue, Duration::ZERO);
+            if event.is_none()
+                && let Some(next) = later_queues.next()
+            {
+                queue = Some(next);
+                continue;
+            }
+            if event.is_none()
+                && bytes == 0
+                && let Some(behind) = self.first_behind(order)
+            {
+                queue = order.in_step.is_some().then_some(behind);
+                event = self.fetcher.poll(queue, FETCH_WAIT.saturating_sub(began.elapsed()));
+                split.has_lost_position = event.is_none() && self.is_stuck(order, queue);
             }
             match event {
                 None => break,
@@ -188,7 +203,7 @@ impl TopicReader {
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
                     if let Some(position) = self.positions.get_mut(&partition) {
-                        position.reach_end(&self.consumer, split)?;
+                        position.reach_end(&self.fetcher.consumer, split)?;
                     }
                 }
                 Some(Err(error)) => split.has_lost_position = is_out_of_range(error)?,
@@ -197,14 +212,24 @@ impl TopicReader {
         Ok(())
     }
 
-    fn is_behind(&self, order: &ReadOrder) -> bool {
-        self.positions.values().any(|position| position.is_behind(order))
+    /// The first of the partitions to be read that the brokers are known to have more of.
+    fn first_behind(&self, order: &ReadOrder) -> Option<i32> {
+        let is_behind =
+            |id: &i32| self.positions.get(id).is_some_and(|position| position.is_behind(order));
+        match &order.in_step {
+            Some(ids) => ids.iter().copied().find(is_behind),
+            None => self.positions.keys().copied().find(is_behind),
+        }
     }
 
-    /// Whether a partition is at its end, yet short of the order's. Then its last offsets hold no
-    /// record, but only a consumer that is assigned after they were known can prove that.
-    fn is_stuck(&self, order: &ReadOrder) -> bool {
-        self.positions.values().any(|position| position.is_at_end && position.is_behind(order))
+    /// Whether a partition of an empty `queue` is at its end, yet short of the order's. Then its last
+    /// offsets hold no record, but only a consumer that is assigned after they were known can prove
+    /// that.
+    fn is_stuck(&self, order: &ReadOrder, queue: Option<i32>) -> bool {
+        self.positions.values().any(|position| {
+            let is_in_queue = queue.is_none_or(|id| id == position.partition);
+            is_in_queue && position.is_at_end && position.is_behind(order)
+        })
     }
 
     /// Returns how many records the range still has.
@@ -217,13 +242,13 @@ impl TopicReader {
         self.generation = None;
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&range.topic, range.partition, Offset::Offset(range.from))?;
-        self.consumer.assign(&list)?;
+        self.fetcher.assign(&range.topic, &list)?;
         out.set_partition(watermark_id(&range.topic, range.partition))?;
 
         let began = Instant::now();
         let mut found = 0;
         while found < range.records {
-            match self.consumer.poll(REPLAY_WAIT.saturating_sub(began.elapsed())) {
+            match self.fetcher.poll(None, REPLAY_WAIT.saturating_sub(began.elapsed())) {
                 None if began.elapsed() < REPLAY_WAIT => {}
                 None => {
                     let message = format!("Kafka gave nothing of {range:?} within {REPLAY_WAIT:?}");
@@ -241,7 +266,7 @@ impl TopicReader {
                 }
             }
         }
-        self.consumer.unassign()?;
+        self.fetcher.consumer.unassign()?;
         Ok(found)
     }
 }

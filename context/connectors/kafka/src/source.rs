@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use microbeat_dstream::{
-    Backlog, BoxError, Changes, Data, Demand, Recovery, Source, SourceContext, SplitReader, Supply,
-    Text, Time,
+    Backlog, BoxError, Changes, Data, Demand, PartitionState, Recovery, Source, SourceContext,
+    SplitReader, Supply, Text, Time,
 };
 use serde::de::DeserializeOwned;
 
@@ -138,6 +138,26 @@ impl<T: Data> Source for KafkaSource<T> {
 
     fn seal(&mut self) -> Backlog {
         self.planner.seal()
+    }
+
+    fn amount_read(&self) -> Option<u64> {
+        Some(self.planner.offsets_read)
+    }
+
+    fn partitions(&self) -> Vec<u64> {
+        self.planner.sealed_states.keys().copied().collect()
+    }
+
+    fn partition_state(&self, partition: u64) -> PartitionState {
+        self.planner.sealed_states.get(&partition).copied().unwrap_or(PartitionState::Gone)
+    }
+
+    fn partition_name(&self, partition: u64) -> Option<String> {
+        self.planner.partition_name(partition)
+    }
+
+    fn event_time_reached(&mut self, partition: u64, time: Time) {
+        self.planner.pace.note(partition, time);
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {

@@ -59,4 +59,6 @@ pub(crate) struct ReadOrder {
     /// For each partition, the offsets from the planner's position to the end as far as it is known.
     pub(crate) unread: BTreeMap<i32, Range<i64>>,
     pub(crate) max_records: Option<u64>,
+    /// With event time, the only partitions to read from, the one that is furthest behind first.
+    pub(crate) in_step: Option<Vec<i32>>,
 }

@@ -4,6 +4,7 @@
 
 #![allow(dead_code, reason = "each of the two test programs uses a part")]
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
@@ -58,6 +59,18 @@ pub(crate) fn restart(topic: Topic) {
     kill_process(Pid::from_raw(old.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
     eventually(|| pid() != old);
     topic.await_partition(0);
+}
+
+/// Keeps the broker from answering for as long as `act` takes.
+pub(crate) fn while_frozen(act: impl FnOnce()) {
+    let pid = std::fs::read_to_string(format!("{}/pid", setting("KAFKA_DIR"))).unwrap();
+    let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
+    kill_process(pid, Signal::STOP).unwrap();
+    let outcome = catch_unwind(AssertUnwindSafe(act));
+    kill_process(pid, Signal::CONT).unwrap();
+    if let Err(panic) = outcome {
+        resume_unwind(panic);
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -3,5 +3,6 @@
 //! Tests that need a checkpoint, a stop or a second process are in `examples/tests/kafka`.
 
 mod broker;
+mod event_time;
 mod sink;
 mod source;
