@@ -98,6 +98,6 @@ fn a_late_record_stops_the_job_unless_bad_records_are_skipped() {
     let stopped = program.command("--checkpoint checkpoint --drain").output().unwrap();
     let message = String::from_utf8(stopped.stderr).unwrap();
     assert_eq!(stopped.status.code(), Some(1));
-    assert!(message.contains("behind the watermark"), "{message}");
+    assert!(message.contains("behind the watermark") && message.contains("0.json"), "{message}");
     program.drain("--checkpoint checkpoint --skip-bad-records");
 }
