@@ -21,6 +21,10 @@ use crate::ops::Combiner;
 use crate::state::KeyedPanes;
 use crate::worker::{Closing, Operator, Port};
 
+/// A batch's partial results are in the combiner's table, in parcels and in the panes at once, and
+/// both tables have room to spare.
+const COPIES: usize = 5;
+
 struct Windows<K, C, Merge> {
     grid: Grid,
     watermarks: Watermarks,
@@ -155,7 +159,8 @@ impl<K: Key, V: Storable> EventStream<(K, V)> {
         let mut panes = PaneFinder::new(grid.clone());
         let by_pane =
             gated.records.map(move |(time, (key, value))| ((panes.start_of(time), key), value));
-        let partials = by_pane.combine_routed(functions, |router, (_, key)| router.owner(key));
+        let partials =
+            by_pane.combine_routed(functions, COPIES, |router, (_, key)| router.owner(key));
         let gate = gated.gate.clone();
         let spec = timed_state(NodeSpec::gathering(Order::Any), signature);
         let windows = partials.operator(spec, move |assembly| Windows {

@@ -30,6 +30,8 @@ struct Combine<K, C, F, R> {
     /// Absent if every key is on its owner already.
     to_owners: Option<Channel<Vec<(K, C)>>>,
     budget: Rc<Budget>,
+    /// How many times over an entry is in memory while the batch closes.
+    copies: usize,
 }
 
 impl<K, V, C, Create, Add, Merge, R> Operator<(K, V)>
@@ -52,7 +54,7 @@ where
             && let Some(newest) = self.table.newest()
         {
             // The newest entry stands for all that are new.
-            self.budget.hold_bytes(new_keys * codec::footprint(newest));
+            self.budget.hold_bytes(new_keys * self.copies * codec::footprint(newest));
         }
         Ok(())
     }
@@ -112,14 +114,15 @@ impl<K: Key, V: Data> DStream<(K, V)> {
     ) -> DStream<(K, C)> {
         let functions = Combiner { create, add, merge };
         self.stage("combine_by_key", |pairs| {
-            pairs.combine_routed(functions, |router, key| router.owner(key)).partitioned(true)
+            pairs.combine_routed(functions, 1, |router, key| router.owner(key)).partitioned(true)
         })
     }
 
-    /// Combines on the worker that `route` names.
+    /// Combines on the worker that `route` names. Each result counts `copies` times against the budget.
     pub(crate) fn combine_routed<C, Create, Add, Merge>(
         &self,
         functions: Combiner<Create, Add, Merge>,
+        copies: usize,
         route: impl Fn(Router, &K) -> usize + Copy + Send + 'static,
     ) -> DStream<(K, C)>
     where
@@ -138,6 +141,7 @@ impl<K: Key, V: Data> DStream<(K, V)> {
                 router,
                 to_owners: (!is_partitioned && router.workers > 1).then(|| assembly.channel()),
                 budget: assembly.services.budget.clone(),
+                copies,
             }
         })
     }
