@@ -73,7 +73,7 @@ fn most_held(job: &TestJob, inputs: &DStream<i64>, counts: &Captured<u64>, recor
 
 /// Under a manual clock, only the budget ends a batch before the backlog does.
 fn job_with_small_batches(workers: usize) -> TestJob {
-    TestJob::new(conf(workers).memory_budget(2000), SECOND).unwrap()
+    TestJob::new(conf(workers).memory_budget(10_000), SECOND).unwrap()
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn files_that_are_finished_empty_or_gone_hold_nothing() {
     write_old(&dir.path().join("unended"), "1\n2");
     append(dir.path().join("empty"), "");
     append(dir.path().join("only a mark"), "\u{feff}");
-    append(dir.path().join("removed"), "3\n4");
+    append(dir.path().join("removed"), "3\n");
     append(dir.path().join("new"), "100\n");
     job.advance(1).unwrap();
     assert_eq!(total(&counts), 0);
@@ -210,8 +210,8 @@ fn files_that_come_move_and_go_during_a_backlog_do_not_stall_the_watermark() {
     }
     job.advance(2).unwrap();
     job.stop_gracefully().unwrap();
-    // The probe has read four records of the file that was removed.
-    assert_eq!(closed + total(&counts), 6104);
+    // The file that was removed was held open, and is read to its end.
+    assert_eq!(closed + total(&counts), 6200);
 }
 
 #[test]

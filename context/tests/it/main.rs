@@ -8,6 +8,7 @@ mod damage;
 mod dashboard;
 mod event_time;
 mod event_time_files;
+mod file_model;
 mod files;
 mod lifecycle;
 mod new_code;

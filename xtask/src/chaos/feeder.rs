@@ -12,6 +12,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::example::Example;
+use super::logs::Logs;
 use crate::error::Result;
 
 const STEP: Duration = Duration::from_millis(2);
@@ -27,13 +28,21 @@ pub(super) struct Feeder {
 }
 
 impl Feeder {
-    /// The examples that read files are fed through a rotating log in `dir`.
+    /// The examples that read files are fed through rotating logs in `dir`.
     pub(super) fn start(example: Example, dir: &Path, rng: Rng) -> Result<Self> {
         fs::create_dir(dir)?;
         let server = TcpListener::bind("127.0.0.1:0")?;
         server.set_nonblocking(true)?;
         let port = server.local_addr()?.port();
-        let feed = Feed { example, rng, step: 0, log: dir.join("log"), server, client: None };
+        let feed = Feed {
+            example,
+            rng,
+            step: 0,
+            log: dir.join("log"),
+            logs: Logs::new(dir),
+            server,
+            client: None,
+        };
         let (stop, stopped) = mpsc::channel();
         let thread = std::thread::spawn(move || feed.run(&stopped));
         Ok(Self { port, stop, thread: Some(thread) })
@@ -53,7 +62,9 @@ struct Feed {
     example: Example,
     rng: Rng,
     step: u64,
+    /// Events go to one log, since a silent one would hold the watermark.
     log: PathBuf,
+    logs: Logs,
     server: TcpListener,
     client: Option<TcpStream>,
 }
@@ -103,15 +114,20 @@ impl Feed {
     }
 
     fn append_to_log(&mut self, text: &str) -> Result {
-        let mut file = File::options().create(true).append(true).open(&self.log)?;
+        let is_event = self.example == Example::Events;
+        let log = if is_event { self.log.clone() } else { self.logs.current() };
+        let mut file = File::options().create(true).append(true).open(log)?;
         // Two writes let the example find the file ending in the middle of a line.
         let (head, tail) = text.split_at(self.rng.usize(..text.len()));
         file.write_all(head.as_bytes())?;
         file.write_all(tail.as_bytes())?;
-        if self.rng.u32(..100) == 0 {
-            fs::rename(&self.log, self.log.with_extension(format!("{:08}", self.step)))?;
+        if self.rng.u32(..100) > 0 {
+            Ok(())
+        } else if is_event {
+            Ok(fs::rename(&self.log, self.log.with_extension(format!("{:08}", self.step)))?)
+        } else {
+            self.logs.rotate(&mut self.rng)
         }
-        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod example;
 mod feeder;
+mod logs;
 mod proxy;
 mod workload;
 

@@ -11,6 +11,7 @@ use microbeat_dstream::Time;
 use crate::file_id::FileId;
 use crate::open_file::OpenFile;
 use crate::split::{FILE_SPLIT_BYTES, Portion};
+use crate::tracker::descriptor_share;
 
 /// A first probe is tiny, since its records stay in open windows until the rest catches up.
 const PROBE_RECORDS: u64 = 4;
@@ -22,8 +23,6 @@ const PROBE_BYTES_PER_RECORD: u64 = 1024;
 /// Files that cover the same time get smaller splits, which together have about this size.
 const ROUND_BYTES: u64 = 4 << 20;
 const MIN_SPLIT_BYTES: u64 = 16 << 10;
-/// This many files stay open between their turns. Each takes one of the process's descriptors.
-const MAX_PARKED: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct InStep {
@@ -63,19 +62,19 @@ impl InStep {
 
     /// Does nothing if the file's partition is waiting already.
     pub(crate) fn add(&mut self, id: FileId) {
-        if self.waiting.contains_key(&id.inode) {
+        if self.waiting.contains_key(&id.partition()) {
             return;
         }
         self.arrivals += 1;
         let rank = Rank { progress: Progress::Unknown { probes: 0 }, arrival: self.arrivals };
-        self.waiting.insert(id.inode, Waiting { id, rank, is_under_way: false });
+        self.waiting.insert(id.partition(), Waiting { id, rank, is_under_way: false });
         self.order.insert(rank, id);
     }
 
     pub(crate) fn remove(&mut self, id: FileId) {
         let Some(waiting) = self.get(id) else { return };
         let Waiting { rank, is_under_way, .. } = *waiting;
-        self.waiting.remove(&id.inode);
+        self.waiting.remove(&id.partition());
         self.order.remove(&rank);
         self.under_way -= u64::from(is_under_way);
     }
@@ -103,10 +102,13 @@ impl InStep {
     }
 
     pub(crate) fn split_cut(&mut self, id: FileId) {
-        let Some(waiting) = self.waiting.get_mut(&id.inode) else { return };
+        let Some(waiting) = self.waiting.get_mut(&id.partition()) else { return };
         match waiting.rank.progress {
             Progress::Unknown { probes } => {
-                self.advance(id.inode, Progress::Unknown { probes: MAX_PROBES.min(probes + 1) });
+                self.advance(
+                    id.partition(),
+                    Progress::Unknown { probes: MAX_PROBES.min(probes + 1) },
+                );
             }
             Progress::Reached(_) if !waiting.is_under_way => {
                 waiting.is_under_way = true;
@@ -133,7 +135,7 @@ impl InStep {
         if !waiting.is_under_way {
             return None;
         }
-        if self.parked.len() < MAX_PARKED {
+        if self.parked.len() < descriptor_share() {
             self.parked.insert(file.id, file);
             return None;
         }
@@ -149,7 +151,7 @@ impl InStep {
     }
 
     fn get(&self, id: FileId) -> Option<&Waiting> {
-        self.waiting.get(&id.inode).filter(|waiting| waiting.id == id)
+        self.waiting.get(&id.partition()).filter(|waiting| waiting.id == id)
     }
 
     /// Splits are read in any order, so `progress` may be less than what is known.

@@ -3,11 +3,20 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use rustix::io::Errno;
+
 /// Adds what was being done, and to what, to an error.
 pub(crate) fn failed_to<'a>(action: &'a str, path: &'a Path) -> impl Fn(io::Error) -> io::Error {
     move |error| {
         io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
     }
+}
+
+/// Whether an error is the fault of one file or folder, and says nothing about the others.
+pub(crate) fn is_unreadable(error: &io::Error) -> bool {
+    let kind = error.kind();
+    matches!(kind, ErrorKind::PermissionDenied | ErrorKind::StaleNetworkFileHandle)
+        || kind == io::Error::from(Errno::LOOP).kind()
 }
 
 /// Turns an error of the `expected` kind into `None`.

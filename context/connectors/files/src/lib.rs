@@ -5,11 +5,13 @@
 //!
 //! The source works in three steps:
 //!
-//! 1. `tracker` lists the files that a `pattern` stands for, and queues those that have changed.
-//!    With event time, `in_step` has the files of a backlog take turns.
-//! 2. `open_file` cuts what is new in one of them into splits, as a `plain` or a `gzip` file, and moves
-//!    its `cursor`. The cursors are the source's position in a checkpoint.
-//! 3. A `reader` on any worker loads each split, checks that its file is unchanged, and parses it.
+//! 1. `tracker` looks for files that have changed, and queues them. A `listing` of the `pattern` is
+//!    held against the `known_files` in `scan`, and `succession` decides whether a file that has no
+//!    cursor continues an earlier one. With event time, `in_step` has the files of a backlog take turns.
+//! 2. `open_file` cuts what is new in one of them into splits, as a `plain` or a `compressed` file, and
+//!    moves its `cursor`. The cursors are the source's position in a checkpoint.
+//! 3. A `reader` on any worker loads each split, checks that its file is unchanged, and parses it. After
+//!    a crash, `replay` finds the split's bytes wherever they now are.
 //!
 //! ```
 //! use microbeat_dstream::{DStreamGraph, Engine, Settings, Time};
@@ -29,19 +31,29 @@
 //! # Ok::<(), microbeat_dstream::BoxError>(())
 //! ```
 
+mod compressed;
+mod compression;
 mod cursor;
 mod file_id;
-mod gzip;
-mod gzip_replay;
+mod fingerprint;
+mod hole;
 mod in_step;
 mod io;
+mod known_files;
+mod listing;
 mod open_file;
 mod pattern;
 mod plain;
+mod ranges;
 mod reader;
+mod replay;
+mod rotation;
+mod scan;
 mod sink;
 mod source;
 mod split;
+mod stranger;
+mod succession;
 mod tracked;
 mod tracker;
 

@@ -2,84 +2,110 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::fs::{self, DirEntry, Metadata};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
-
-use crate::io::{failed_to, none_if};
 
 #[derive(Clone)]
 pub(crate) struct Pattern {
     given: PathBuf,
     /// The directory that names are relative to.
     pub(crate) root: PathBuf,
-    /// A matcher for each level below the root. An invalid glob fails the first listing.
-    levels: Result<Arc<[GlobMatcher]>, globset::Error>,
+    /// An invalid glob fails the first listing.
+    pub(crate) levels: Result<Arc<Levels>, globset::Error>,
 }
 
-/// A regular file below the root.
-pub(crate) struct ListedFile {
-    pub(crate) name: PathBuf,
-    pub(crate) metadata: Metadata,
-    /// If this is false, the file is listed only because its inode is followed.
-    pub(crate) matches: bool,
+/// The steps from the root to a file. The last two are those of any directory that the pattern names.
+pub(crate) struct Levels(Vec<Level>);
+
+enum Level {
+    Glob(GlobMatcher),
+    /// Any number of folders.
+    AnyDepth,
+    /// Any number of `key=value` folders.
+    Partitions,
+    AnyFile,
 }
+
+/// The levels that the entries of one folder are held against.
+pub(crate) type Place = Vec<usize>;
 
 impl Pattern {
     pub(crate) fn new(given: PathBuf) -> Self {
         let root = given.ancestors().find(|path| can_be_root(path)).unwrap_or(Path::new(""));
-        let is_literal = given.is_file();
         let below_root = given.strip_prefix(root).unwrap_or(&given);
-        let levels = below_root.iter().map(|part| matcher(part, is_literal)).collect();
+        let levels = Levels::new(below_root, given.is_file()).map(Arc::new);
         let root = if is_empty(root) && !is_empty(&given) { ".".into() } else { root.to_owned() };
         Self { given, root, levels }
     }
+}
 
-    /// Visits the files that match, and any beside them whose inode is followed.
-    pub(crate) fn list(
-        &self,
-        is_followed: impl Fn(u64) -> bool,
-        mut visit: impl FnMut(ListedFile),
-    ) -> io::Result<()> {
-        match &self.levels {
-            Ok(levels) => self.list_directory(Path::new(""), levels, &is_followed, &mut visit),
-            Err(error) => Err(io::Error::new(ErrorKind::InvalidInput, error.clone())),
-        }
-    }
-
-    fn list_directory(
-        &self,
-        relative: &Path,
-        levels: &[GlobMatcher],
-        is_followed: &impl Fn(u64) -> bool,
-        visit: &mut impl FnMut(ListedFile),
-    ) -> io::Result<()> {
-        let is_root = is_empty(relative);
-        let directory = if is_root { self.root.clone() } else { self.root.join(relative) };
-        let entries = match fs::read_dir(&directory) {
-            Err(error) if error.kind() == ErrorKind::NotFound && !is_root => return Ok(()),
-            entries => entries.map_err(failed_to("read the directory", &directory))?,
-        };
-        for entry in entries {
-            let entry = entry.map_err(failed_to("read the directory", &directory))?;
-            let name = entry.file_name();
-            let matches =
-                !is_ignored(&name) && levels.first().is_none_or(|level| level.is_match(&name));
-            if !matches && !is_followed(entry.ino()) {
+impl Levels {
+    fn new(glob: &Path, is_literal: bool) -> Result<Self, globset::Error> {
+        let mut levels = Vec::new();
+        for part in glob {
+            let text = part.to_string_lossy();
+            if text == "**" && !is_literal {
+                levels.push(Level::AnyDepth);
                 continue;
             }
-            let Some(metadata) = examine(&entry)? else { continue };
-            if metadata.is_file() && levels.len() <= 1 {
-                visit(ListedFile { name: relative.join(name), metadata, matches });
-            } else if metadata.is_dir() && matches && !levels.is_empty() {
-                self.list_directory(&relative.join(name), &levels[1..], is_followed, visit)?;
+            let glob = if is_literal { globset::escape(&text) } else { text.into_owned() };
+            let glob = GlobBuilder::new(&glob).empty_alternates(true).build()?;
+            levels.push(Level::Glob(glob.compile_matcher()));
+        }
+        levels.extend([Level::Partitions, Level::AnyFile]);
+        Ok(Self(levels))
+    }
+
+    pub(crate) fn root(&self) -> Place {
+        let mut place = Place::new();
+        self.reach(0, &mut place);
+        place
+    }
+
+    pub(crate) fn takes_file(&self, place: &Place, name: &OsStr) -> bool {
+        !is_ignored(name)
+            && place.iter().any(|&index| match &self.0[index] {
+                Level::Glob(glob) => index + 3 == self.0.len() && glob.is_match(name),
+                Level::AnyFile => true,
+                Level::AnyDepth | Level::Partitions => false,
+            })
+    }
+
+    /// Whether all files of the folder are input, so that a user may expect its folders to be too.
+    pub(crate) fn takes_every_file(&self, place: &Place) -> bool {
+        place.contains(&(self.0.len() - 1))
+    }
+
+    /// The place inside a folder, which is empty if that has no input. `**` follows no link, since
+    /// that could lead in a circle.
+    pub(crate) fn enter(&self, place: &Place, name: &OsStr, is_link: bool) -> Place {
+        let mut inside = Place::new();
+        if is_ignored(name) {
+            return inside;
+        }
+        for &index in place {
+            match &self.0[index] {
+                Level::Glob(glob) if glob.is_match(name) => self.reach(index + 1, &mut inside),
+                Level::AnyDepth if !is_link => self.reach(index, &mut inside),
+                Level::Partitions if name.as_encoded_bytes().contains(&b'=') => {
+                    self.reach(index, &mut inside);
+                }
+                _ => {}
             }
         }
-        Ok(())
+        inside
+    }
+
+    /// Adds a level, and those that follow it if it can stand for no folder at all.
+    fn reach(&self, index: usize, place: &mut Place) {
+        if !place.contains(&index) {
+            place.push(index);
+            if matches!(self.0[index], Level::AnyDepth | Level::Partitions) {
+                self.reach(index + 1, place);
+            }
+        }
     }
 }
 
@@ -102,24 +128,10 @@ fn can_be_root(path: &Path) -> bool {
     !is_glob && !path.is_file()
 }
 
-fn matcher(part: &OsStr, is_literal: bool) -> Result<GlobMatcher, globset::Error> {
-    let text = part.to_string_lossy();
-    let glob = if is_literal { globset::escape(&text) } else { text.into_owned() };
-    Ok(GlobBuilder::new(&glob).empty_alternates(true).build()?.compile_matcher())
-}
-
-fn is_ignored(name: &OsStr) -> bool {
+pub(crate) fn is_ignored(name: &OsStr) -> bool {
     let name = name.as_encoded_bytes();
     name.starts_with(b".")
         || name.starts_with(b"_")
         || name.ends_with(b".tmp")
         || name.ends_with(b"._COPYING_")
-}
-
-/// The metadata of what `entry` leads to, or `None` if that is gone.
-fn examine(entry: &DirEntry) -> io::Result<Option<Metadata>> {
-    let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-    let metadata = if is_link { fs::metadata(entry.path()) } else { entry.metadata() };
-    none_if(ErrorKind::NotFound, metadata)
-        .map_err(|error| failed_to("examine", &entry.path())(error))
 }

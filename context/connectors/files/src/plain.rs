@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
-use microbeat_dstream::{NoticeKind, SourceContext};
 use microbeat_formats::{BlockInfo, EXCERPT_BYTES, Framing};
 
 use crate::cursor::{Cursor, CursorState};
-use crate::split::{Content, FILE_SPLIT_BYTES, Portion};
+use crate::hole::hole_length;
+use crate::split::{Content, FILE_SPLIT_BYTES, LINE_WENT_ON, Portion};
 use crate::tracked::TrackedFile;
 
 /// Most lines end within this many bytes of any offset.
@@ -20,15 +19,26 @@ pub(crate) struct PlainFile {
     file: Arc<File>,
     size: u64,
     framing: Framing,
-    bom_length: u64,
+    /// After a byte-order mark or a hole.
+    data_start: u64,
 }
 
 impl PlainFile {
-    pub(crate) fn new(file: Arc<File>, size: u64, framing: Framing) -> io::Result<Self> {
+    /// `offset` is how much of the file has been used.
+    pub(crate) fn new(
+        file: Arc<File>,
+        size: u64,
+        framing: Framing,
+        offset: u64,
+    ) -> io::Result<Self> {
         let mut head = [0; 3];
         let length = file.read_at(&mut head, 0)?;
         let (framing, bom_length) = framing.for_bom(&head[..length]).unwrap_or((framing, 0));
-        Ok(Self { file, size, framing, bom_length: bom_length as u64 })
+        let mut plain = Self { file, size, framing, data_start: bom_length as u64 };
+        if offset == 0 && head[0] == 0 && matches!(framing, Framing::Lines { .. }) {
+            plain.data_start = plain.whole_units(hole_length(&plain.file, size)?);
+        }
+        Ok(plain)
     }
 
     pub(crate) fn skip_all(&self, cursor: &mut Cursor) -> io::Result<()> {
@@ -37,7 +47,7 @@ impl PlainFile {
         }
         let last_unit = self.size.saturating_sub(self.unit());
         let has_no_tail =
-            self.size == self.bom_length || self.last_end(last_unit, self.size, None)?.is_some();
+            self.size == self.data_start || self.last_end(last_unit, self.size, None)?.is_some();
         let state = if has_no_tail { CursorState::BetweenRecords } else { CursorState::Skipping };
         self.advance(cursor, self.size, state)
     }
@@ -48,27 +58,18 @@ impl PlainFile {
         tracked: &mut TrackedFile,
         is_final: bool,
         portion: Portion,
-        path: &Path,
-        context: &SourceContext,
     ) -> io::Result<Option<Content>> {
-        let before = tracked.cursor.clone();
-        let start = before.offset.max(self.bom_length);
+        let start = tracked.cursor.offset.max(self.data_start);
         if start >= self.size {
             return Ok(None);
         }
-        let content = match before.state {
-            CursorState::Skipping => self.skip_line(&mut tracked.cursor, start)?,
+        match tracked.cursor.state {
+            CursorState::Skipping => self.skip_line(&mut tracked.cursor, start),
             CursorState::AfterUnendedLine => {
-                Some(self.skip_late_newline(&mut tracked.cursor, start, path, context)?)
+                self.finish_unended_line(&mut tracked.cursor, start).map(Some)
             }
-            _ => self.cut_records(tracked, start, is_final, portion)?,
-        };
-        // This is checked after the cut, so that the cursor never takes up new content in its middle.
-        if !before.fingerprint().matches(&self.file)? {
-            tracked.cursor = before;
-            return Ok(None);
+            _ => self.cut_records(tracked, start, is_final, portion),
         }
-        Ok(content)
     }
 
     fn cut_records(
@@ -127,29 +128,23 @@ impl PlainFile {
         Ok(Some(self.content(cursor.offset, cursor.offset)))
     }
 
-    /// Passes over the newline of a line that was taken without it, which would make an empty line.
-    fn skip_late_newline(
-        &self,
-        cursor: &mut Cursor,
-        start: u64,
-        path: &Path,
-        context: &SourceContext,
-    ) -> io::Result<Content> {
-        let next = self.read(start, self.size.min(start + 2 * self.unit()))?;
-        let newline_length = match self.framing.ends(&next).next() {
-            Some(end) if next[..end].iter().all(|byte| b"\r\n\0".contains(byte)) => end as u64,
-            _ => {
-                let message = format!(
-                    "{} goes on after a line that was taken as complete, so the rest is a line of \
-                     its own",
-                    path.display()
-                );
-                context.notify(NoticeKind::InputSkipped, message);
-                0
-            }
+    /// Passes over the newline of a line that was taken without it. Anything else is a bad record.
+    fn finish_unended_line(&self, cursor: &mut Cursor, start: u64) -> io::Result<Content> {
+        let next = self.read(start, self.limit(start, EXCERPT_BYTES as u64))?;
+        let line_end = self.framing.ends(&next).next();
+        let rest = &next[..line_end.unwrap_or(self.whole_units(next.len() as u64) as usize)];
+        let end = start + rest.len() as u64;
+        let is_blank = rest.iter().all(|byte| b"\r\n\0".contains(byte));
+        let state = match line_end {
+            Some(_) => CursorState::BetweenRecords,
+            None if is_blank && !rest.is_empty() => CursorState::AfterUnendedLine,
+            None => CursorState::Skipping,
         };
-        self.advance(cursor, start + newline_length, CursorState::BetweenRecords)?;
-        Ok(self.content(start, start))
+        self.advance(cursor, end, state)?;
+        if is_blank {
+            return Ok(self.content(start, start));
+        }
+        Ok(Content::plain(start..end, BlockInfo::defective(self.framing, LINE_WENT_ON.to_owned())))
     }
 
     /// The end of the last whole record in `from..to`, or of record `max_records` if that is sooner.

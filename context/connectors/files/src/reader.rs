@@ -2,19 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use microbeat_dstream::{BoxError, Data, Emitter, SplitReader};
-use microbeat_formats::{BlockInfo, Framing, Parser};
+use microbeat_formats::{Framing, Parser};
 
+use crate::cursor::Missed;
 use crate::file_id::FileId;
-use crate::gzip_replay::GzipReplay;
-use crate::io::failed_to;
+use crate::fingerprint::Fingerprint;
+use crate::io::{failed_to, is_unreadable};
 use crate::pattern::Pattern;
+use crate::replay::Replay;
 use crate::split::{Checksum, FILE_SPLIT_BYTES, FileSplit};
 
 pub(crate) struct FileReader<T> {
@@ -23,14 +24,7 @@ pub(crate) struct FileReader<T> {
     /// The bytes of the current split.
     bytes: Vec<u8>,
     counter: RecordCounter,
-    gzip_replay: GzipReplay,
-}
-
-/// How the loading of a split's bytes ended.
-enum Load {
-    Done,
-    FileChanged,
-    FileGone,
+    replay: Replay,
 }
 
 impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
@@ -40,7 +34,13 @@ impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
         }
         let path = self.path_of(split);
         let start = split.content.range.start;
-        self.load_and_check(split, &path)?;
+        match split.checksum {
+            Checksum::Is(checksum) => self.load_again(split, checksum, &path)?,
+            _ => self.load(split, &path).map_err(failed_to("read", &path))?,
+        }
+        if split.checksum == Checksum::Wanted {
+            split.checksum = Checksum::Is(crc32fast::hash(&self.bytes));
+        }
 
         match start {
             0 => out.locate(format_args!("{}", path.display())),
@@ -52,6 +52,7 @@ impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
             let records_before = match (&split.content.inflated, &file) {
                 (Some(inflated), _) => Some(inflated.records_before),
                 (None, Some(file)) => self.counter.count(split.id, file, framing, start).ok(),
+                (None, None) if start == 0 => Some(0),
                 (None, None) => None,
             };
             let position = match records_before {
@@ -64,10 +65,10 @@ impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
     }
 }
 
-impl<T> FileReader<T> {
+impl<T: Data> FileReader<T> {
     pub(crate) fn new(pattern: Pattern, parser: Parser<T>) -> Self {
         let counter = RecordCounter::default();
-        Self { pattern, parser, bytes: Vec::new(), counter, gzip_replay: GzipReplay::default() }
+        Self { pattern, parser, bytes: Vec::new(), counter, replay: Replay::default() }
     }
 
     fn path_of(&self, split: &FileSplit) -> PathBuf {
@@ -77,105 +78,89 @@ impl<T> FileReader<T> {
         }
     }
 
-    /// Fills `self.bytes`, and leaves in `split` what the planner and a replay must know.
-    fn load_and_check(&mut self, split: &mut FileSplit, path: &Path) -> Result<(), BoxError> {
-        let is_replay = matches!(split.checksum, Checksum::Is(_));
-        if !is_replay {
-            self.gzip_replay.end();
+    /// Fills `self.bytes`. If the file has changed or gone since the cut, the split becomes empty, and
+    /// the planner cuts its range again.
+    fn load(&mut self, split: &mut FileSplit, path: &Path) -> io::Result<()> {
+        self.replay.end();
+        let witness = split.witness.take().unwrap_or_default();
+        if self.load_carried(split) {
+            return Ok(());
         }
-        match self.load(split, path, is_replay).map_err(failed_to("read", path))? {
-            Load::Done => split.cut_from = None,
-            Load::FileGone if is_replay => return Err(cannot_replay(path, "is gone")),
-            Load::FileChanged if is_replay => return Err(cannot_replay(path, "has changed")),
-            Load::FileGone => {
-                let rule = "Every process of a cluster must see the same files";
-                return Err(format!("{} is gone. {rule}", path.display()).into());
-            }
-            // The split becomes empty. It keeps `cut_from`, so the planner starts the file anew.
-            Load::FileChanged => {
-                split.content.range = 0..0;
-                split.content.info = BlockInfo::default();
-                self.bytes.clear();
-            }
+        if let Some(inflated) = &mut split.content.inflated {
+            self.bytes = std::mem::take(&mut inflated.bytes);
+            return Ok(());
         }
-        match split.checksum {
-            Checksum::Unwanted => {}
-            Checksum::Wanted => split.checksum = Checksum::Is(crc32fast::hash(&self.bytes)),
-            Checksum::Is(expected) if crc32fast::hash(&self.bytes) == expected => {}
-            Checksum::Is(_) => return Err(cannot_replay(path, "has changed")),
+        let is_loaded = match self.load_range(split, witness, path) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) =>
+            {
+                false
+            }
+            Err(error) if is_unreadable(&error) => false,
+            loaded => loaded?,
+        };
+        if !is_loaded {
+            let range = std::mem::take(&mut split.content.range);
+            split.missed =
+                Some(Missed { range, info: std::mem::take(&mut split.content.info), witness });
+            self.bytes.clear();
         }
         Ok(())
     }
 
-    fn load(&mut self, split: &mut FileSplit, path: &Path, is_replay: bool) -> io::Result<Load> {
-        let range = split.content.range.clone();
-        if range.is_empty() {
-            self.bytes.clear();
-            return Ok(Load::Done);
+    /// Says whether the split needs no file.
+    fn load_carried(&mut self, split: &FileSplit) -> bool {
+        match &split.content.kept {
+            Some(kept) => kept[..].clone_into(&mut self.bytes),
+            None if split.content.range.is_empty() => self.bytes.clear(),
+            None => return false,
         }
-        if !is_replay && let Some(inflated) = &mut split.content.inflated {
-            self.bytes = std::mem::take(&mut inflated.bytes);
-            return Ok(Load::Done);
-        }
+        true
+    }
 
-        if split.file.is_none() {
-            split.file = self.find_file(split.id, path)?.map(Arc::new);
-        }
-        let Some(file) = &split.file else { return Ok(Load::FileGone) };
-        let loaded = match split.content.inflated {
-            Some(_) => self.gzip_replay.load(split.id, file, range, &mut self.bytes),
-            None => self.load_plain(file, range),
+    /// Says whether the file is still the one that `witness` stands for.
+    fn load_range(
+        &mut self,
+        split: &mut FileSplit,
+        witness: Fingerprint,
+        path: &Path,
+    ) -> io::Result<bool> {
+        let file = match &split.file {
+            Some(file) => file,
+            None => split.file.insert(Arc::new(File::open(path)?)),
         };
-        match loaded {
-            Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(Load::FileChanged),
-            Err(error) => return Err(error),
-        }
-        if let Some(version) = split.cut_from
-            && !version.fingerprint.matches(file)?
-        {
-            return Ok(Load::FileChanged);
-        }
-        Ok(Load::Done)
-    }
-
-    /// Opens the file under the name that it had, or else wherever it was renamed to.
-    fn find_file(&self, id: FileId, old_path: &Path) -> io::Result<Option<File>> {
-        if let Some((file, _)) = id.open_at(old_path)? {
-            return Ok(Some(file));
-        }
-        let mut new_name = None;
-        self.pattern.list(
-            |inode| inode == id.inode,
-            |listed| {
-                if FileId::of(&listed.metadata) == id {
-                    new_name = Some(listed.name);
-                }
-            },
-        )?;
-        let Some(new_name) = new_name else { return Ok(None) };
-        Ok(id.open_at(&self.pattern.root.join(new_name))?.map(|(file, _)| file))
-    }
-
-    fn load_plain(&mut self, file: &File, range: Range<u64>) -> io::Result<()> {
-        let length = range.end - range.start;
-        // A length from a damaged checkpoint must not decide how much is allocated.
-        if length > 2 * FILE_SPLIT_BYTES as u64 && range.end > file.metadata()?.len() {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        self.bytes.resize(length as usize, 0);
+        self.bytes.resize(split.content.len() as usize, 0);
         self.bytes.shrink_to(4 * FILE_SPLIT_BYTES);
-        file.read_exact_at(&mut self.bytes, range.start)
+        file.read_exact_at(&mut self.bytes, split.content.range.start)?;
+        witness.matches(file)
     }
-}
 
-fn cannot_replay(path: &Path, problem: &str) -> BoxError {
-    let message = format!(
-        "{} {problem}, but an uncommitted batch must read it again. Put it back as it was, or give \
-         up this source's position and that input with `discard_state`",
-        path.display()
-    );
-    message.into()
+    fn load_again(
+        &mut self,
+        split: &mut FileSplit,
+        checksum: u32,
+        path: &Path,
+    ) -> Result<(), BoxError> {
+        // The cursor in the checkpoint knows of that already.
+        split.missed = None;
+        if self.load_carried(split) {
+            return Ok(());
+        }
+        let framing = self.parser.framing();
+        let Some(found) = self.replay.find(split, checksum, path, &self.pattern, framing)? else {
+            let problem = if path.exists() { "has changed" } else { "is gone" };
+            let message = format!(
+                "{} {problem}, and no rotation of it has the bytes that an uncommitted batch must read \
+                 again. Put it back as it was, or give up this source's position and that input with \
+                 `discard_state`",
+                path.display()
+            );
+            return Err(message.into());
+        };
+        self.bytes = found.bytes;
+        split.file = found.file;
+        Ok(())
+    }
 }
 
 /// A counter that has its place in this many files forgets them all.

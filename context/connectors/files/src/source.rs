@@ -6,37 +6,38 @@ use microbeat_dstream::{
     Backlog, BoxError, Changes, Data, Demand, NoticeKind, PartitionState, Recovery, Source,
     SourceContext, SplitReader, Supply, Time,
 };
-use microbeat_formats::{Format, Parser};
+use microbeat_formats::{BlockInfo, Format, Parser};
 
 use crate::file_id::FileId;
 use crate::in_step::InStep;
-use crate::io::failed_to;
-use crate::open_file::OpenFile;
+use crate::io::{failed_to, is_unreadable};
+use crate::open_file::{OpenFile, Opening};
 use crate::pattern::Pattern;
 use crate::reader::FileReader;
 use crate::split::FileSplit;
-use crate::tracked::SettleTimes;
 use crate::tracker::{POLL_INTERVAL, Tracker};
 
+/// A thorough answer takes at most so many looks, or files that never rest would keep it for ever.
+const MAX_LOOKS: u32 = 4;
 /// Up to this much input is read file by file even with event time. It takes little memory, and the
 /// order of its records then does not depend on how fast the workers are.
 const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
 
 /// A source that reads each file in a directory once, and then whatever is appended to it.
 ///
-/// `path` is a directory, or a glob pattern such as `logs/*/access.log{,.[0-9]}`. Files are read oldest
-/// first and then by name, and `.gz` files are decompressed. Names that start with `.` or `_` or
-/// end in `.tmp` or `._COPYING_` are ignored. A file is known by its identity, not its name: it is
-/// followed through a rename, read again from its start if truncated, and a copy of it is new.
+/// `path` is a directory, a file, or a glob pattern such as `logs/**/*.log`. Files are read oldest
+/// first and then by name, and gzip, zstd, bzip2 and xz are decompressed. Names that start with `.`
+/// or `_` or end in `.tmp` or `._COPYING_` are ignored.
+///
+/// Each line is read once, also when its file is renamed, rotated, compressed or replaced by a longer
+/// copy, and when the whole directory moves. Any other file counts, however equal it is to another.
 ///
 /// With event time each file is a partition, and the files of a backlog take turns: the one that is
 /// furthest behind is read next.
 #[must_use]
 pub struct Files<T> {
-    pattern: Pattern,
     parser: Parser<T>,
     skip_existing: bool,
-    settle_times: SettleTimes,
     tracker: Tracker,
     /// Whether no checkpoint knows this source.
     is_new: bool,
@@ -51,12 +52,11 @@ pub struct Files<T> {
 impl<T> Files<T> {
     /// The files at `path`, in `format`. A directory that is missing or unreadable fails the start.
     pub fn new(path: impl Into<PathBuf>, format: Format<T>) -> Self {
+        let parser = Parser::from(format);
         Self {
-            pattern: Pattern::new(path.into()),
-            parser: format.into(),
+            tracker: Tracker::new(Pattern::new(path.into()), parser.framing()),
+            parser,
             skip_existing: false,
-            settle_times: SettleTimes::default(),
-            tracker: Tracker::default(),
             is_new: true,
             open_file: None,
             in_step: InStep::default(),
@@ -71,25 +71,32 @@ impl<T> Files<T> {
     }
 
     /// How long a file must stay unchanged before a last line with no newline counts as complete.
-    /// By default a minute, or an hour if the file was seen to grow. When draining, it counts at once.
-    pub fn settle_after(self, unchanged: Duration) -> Self {
-        Self { settle_times: SettleTimes { whole: unchanged, grown: unchanged }, ..self }
+    ///
+    /// By default a file that was moved into place is not waited for, and one that was written where it
+    /// lies is for five seconds. A log, which has grown or ends at a multiple of 4 KiB, is for an hour.
+    pub fn settle_after(mut self, unchanged: Duration) -> Self {
+        self.tracker.settle_after = Some(unchanged);
+        self
     }
 }
 
 impl<T: Data> Files<T> {
-    /// Gives `None` if the file was renamed or removed since the last look.
+    /// Gives `None` if the file has changed since the last look, so that another must find it.
     fn open(&mut self, id: FileId, context: &SourceContext) -> io::Result<Option<OpenFile>> {
-        let tracked = self.tracker.file_mut(id);
-        let path = self.pattern.root.join(&tracked.cursor.name);
-        let file = OpenFile::open(id, &path, tracked, self.parser.framing(), context)
-            .map_err(failed_to("read", &path))?;
-        if file.is_none() {
-            // It may have been closed half read, so the look that finds it must queue it.
-            tracked.is_examined = false;
-            self.in_step.remove(id);
+        if self.tracker.files.get(id).is_some_and(|tracked| !tracked.is_gone()) {
+            let path = self.tracker.path_of(&self.tracker.files[id]);
+            let tracked = self.tracker.files.edit(id);
+            match OpenFile::open(id, &path, tracked, self.parser.framing()) {
+                Ok(Opening::Opened(file)) => return Ok(Some(file)),
+                // It may have been closed half read, so the look that finds it must queue it.
+                Ok(Opening::Moved) => self.tracker.note_move(id),
+                Ok(Opening::Rewritten) => self.tracker.supersede(id, context),
+                Err(error) if is_unreadable(&error) => self.tracker.give_up(id, error),
+                Err(error) => return Err(failed_to("read", &path)(error)),
+            }
         }
-        Ok(file)
+        self.in_step.remove(id);
+        Ok(None)
     }
 
     fn next_file(&mut self, context: &SourceContext) -> Option<FileId> {
@@ -109,31 +116,31 @@ impl<T: Data> Files<T> {
     fn look_during_backlog(&mut self, context: &SourceContext) -> io::Result<()> {
         let open = self.open_file.as_ref().map(|file| file.id);
         let is_under_way = open.is_some() || !self.in_step.is_empty();
-        if !context.has_event_time() || !is_under_way {
-            return self.tracker.list_again(&self.pattern);
-        }
+        self.tracker.scan(context, &|id| open == Some(id) || self.in_step.is_parked(id))?;
         // They get their turns at once, or else the watermark would wait until the backlog's end.
-        let is_open = |id| open == Some(id) || self.in_step.is_parked(id);
-        for gone in self.tracker.scan_while_reading(&self.pattern, context, is_open)? {
-            self.in_step.remove(gone);
+        if context.has_event_time() && is_under_way {
+            if let Some(id) = open {
+                self.in_step.add(id);
+            }
+            self.put_queue_in_step();
         }
-        if let Some(id) = open {
-            self.in_step.add(id);
-        }
-        self.put_queue_in_step();
         Ok(())
     }
 
     fn skip_queued_files(&mut self, context: &SourceContext) -> io::Result<()> {
         let mut skipped = 0;
         while let Some(id) = self.tracker.next_in_queue() {
-            if let Some(file) = self.open(id, context)? {
-                file.skip_all(&mut self.tracker.file_mut(id).cursor)?;
+            if !self.tracker.files[id].cursor.is_closed()
+                && let Some(file) = self.open(id, context)?
+            {
+                file.skip_all(&mut self.tracker.files.edit(id).cursor)?;
                 skipped += 1;
             }
         }
-        let message =
-            format!("skipped the {skipped} files that were in {} at the start", self.pattern);
+        let message = format!(
+            "skipped the {skipped} files that were in {} at the start",
+            self.tracker.pattern
+        );
         context.notify(NoticeKind::InputSkipped, message);
         Ok(())
     }
@@ -145,11 +152,10 @@ impl<T: Data> Files<T> {
         context: &SourceContext,
     ) -> io::Result<Option<FileSplit>> {
         let Some(file) = &mut self.open_file else { return Ok(None) };
-        let tracked = self.tracker.file_mut(file.id);
-        let is_final = context.is_draining() || file.has_settled(tracked, self.settle_times)?;
+        let tracked = self.tracker.files.edit(file.id);
         let portion = self.in_step.portion(file.id).capped(max_records);
         let unread_before = tracked.unread_bytes();
-        let split = file.next_split(tracked, is_final, portion, context)?;
+        let split = file.next_split(tracked, self.tracker.settle_after, portion, context)?;
         self.bytes_read += unread_before.saturating_sub(tracked.unread_bytes());
         if split.is_some() {
             self.in_step.split_cut(file.id);
@@ -174,7 +180,7 @@ impl<T: Data> Source for Files<T> {
     }
 
     fn reader(&self) -> impl SplitReader<FileSplit, T> + use<T> {
-        FileReader::new(self.pattern.clone(), self.parser.clone())
+        FileReader::new(self.tracker.pattern.clone(), self.parser.clone())
     }
 
     fn restore(&mut self, saved: Option<&Changes>) -> Result<(), BoxError> {
@@ -182,20 +188,20 @@ impl<T: Data> Source for Files<T> {
             Some(saved) => saved.decode()?,
             None => Vec::new(),
         };
-        self.tracker = Tracker::new(cursors, self.settle_times);
+        self.tracker.restore(cursors);
         self.is_new = saved.is_none();
         self.open_file = None;
         self.in_step = InStep::default();
         // After a rollback, a backlog that is not yet known must not look like none to a watermark.
         if let Some(context) = &self.context {
-            self.tracker.scan(&self.pattern, context)?;
+            self.tracker.scan(context, &|_| false)?;
         }
         Ok(())
     }
 
     fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
         self.parser.check()?;
-        self.tracker.scan(&self.pattern, &context)?;
+        self.tracker.scan(&context, &|_| false)?;
         if self.skip_existing && self.is_new {
             self.skip_queued_files(&context)?;
         }
@@ -206,16 +212,21 @@ impl<T: Data> Source for Files<T> {
     fn plan(&mut self, demand: &mut Demand<'_, FileSplit>) -> Result<Supply, BoxError> {
         let Some(context) = self.context.clone() else { return Ok(Supply::Open) };
         let is_thorough = demand.is_thorough() || context.is_draining();
-        let mut has_looked = false;
+        let mut looks = 0;
         if !self.in_step.is_empty()
             && let Some(file) = self.open_file.take()
         {
-            let offset = self.tracker.file(file.id).cursor.offset;
+            let offset = self.tracker.files[file.id].cursor.offset;
             self.open_file = self.in_step.keep_or_set_aside(file, offset);
         }
         loop {
+            if let Some((name, error)) = self.tracker.unreadable.pop() {
+                let info = BlockInfo::defective(self.parser.framing(), error.to_string());
+                demand.offer(FileSplit::unreadable(FileId::default(), name.into(), info, &context));
+                return Ok(Supply::Open);
+            }
             if let Some(split) = self.cut_open_file(demand.max_records(), &context)? {
-                demand.offer_from(split.id.inode, None, split);
+                demand.offer_from(split.id.partition(), None, split);
                 return Ok(Supply::Open);
             }
             if let Some(id) = self.next_file(&context) {
@@ -223,23 +234,22 @@ impl<T: Data> Source for Files<T> {
                     Some(file) => Some(file),
                     None => self.open(id, &context)?,
                 };
-                // The file has moved since the look, and a thorough answer must find it.
-                if self.open_file.is_none() && is_thorough {
-                    has_looked = false;
-                }
-            } else if !has_looked {
-                self.tracker.look(&self.pattern, is_thorough, &context)?;
-                has_looked = true;
+            } else if looks == 0
+                || (is_thorough && self.tracker.has_seen_moves() && looks < MAX_LOOKS)
+            {
+                self.tracker.look(is_thorough, &context)?;
+                looks += 1;
             } else {
                 demand.poll_within(POLL_INTERVAL);
-                return Ok(if context.is_draining() { Supply::Ended } else { Supply::Open });
+                let has_ended = context.is_draining() && !self.tracker.has_undecided_input();
+                return Ok(if has_ended { Supply::Ended } else { Supply::Open });
             }
         }
     }
 
     fn split_read(&mut self, split: FileSplit) {
-        if let Some(stale) = split.cut_from {
-            self.tracker.distrust(split.id, stale.rewrites);
+        if let Some(missed) = split.missed {
+            self.tracker.take_back(split.id, missed);
         }
     }
 
@@ -247,7 +257,7 @@ impl<T: Data> Source for Files<T> {
         if self.open_file.is_none() && self.in_step.is_empty() && !self.tracker.has_queue() {
             return Backlog::default();
         }
-        if self.tracker.is_listing_due()
+        if self.tracker.is_scan_due()
             && let Some(context) = self.context.clone()
         {
             // The next scan meets the same error, and reports it.
@@ -265,15 +275,15 @@ impl<T: Data> Source for Files<T> {
     }
 
     fn partition_state(&self, partition: u64) -> PartitionState {
-        match self.tracker.file_of_partition(partition) {
+        match self.tracker.files.of_partition(partition) {
             Some(tracked) => tracked.partition_state(),
             None => PartitionState::Gone,
         }
     }
 
     fn partition_name(&self, partition: u64) -> Option<String> {
-        let tracked = self.tracker.file_of_partition(partition)?;
-        Some(self.pattern.root.join(&tracked.cursor.name).display().to_string())
+        let tracked = self.tracker.files.of_partition(partition)?;
+        Some(self.tracker.path_of(tracked).display().to_string())
     }
 
     fn event_time_reached(&mut self, partition: u64, time: Time) {
@@ -281,6 +291,6 @@ impl<T: Data> Source for Files<T> {
     }
 
     fn save(&mut self, changes: &mut Changes) -> Result<(), BoxError> {
-        Ok(self.tracker.save(changes)?)
+        Ok(self.tracker.files.save(changes)?)
     }
 }

@@ -4,17 +4,26 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use foldhash::{HashMap, HashSet};
-use microbeat_dstream::codec::CodecError;
-use microbeat_dstream::{Backlog, Changes, NoticeKind, SourceContext};
+use foldhash::HashSet;
+use microbeat_dstream::{Backlog, NoticeKind, SourceContext};
+use microbeat_formats::Framing;
+use rustix::process::{Resource, getrlimit};
 
-use crate::cursor::Cursor;
-use crate::file_id::FileId;
-use crate::pattern::Pattern;
-use crate::tracked::{SettleTimes, TrackedFile};
+use crate::compression::Compression;
+use crate::cursor::{Cursor, CursorState, Missed};
+use crate::file_id::{FileId, Inode};
+use crate::io::failed_to;
+use crate::known_files::KnownFiles;
+use crate::listing::Leftovers;
+use crate::pattern::{Pattern, is_ignored};
+use crate::scan::{Scan, Vacated, supersede};
+use crate::stranger::open_inode;
+use crate::succession::{self, Undecided};
+use crate::tracked::TrackedFile;
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A scan is followed by a pause of this many times its length.
@@ -24,19 +33,31 @@ const HOT_FILES: usize = 64;
 /// Up to this many files are cheap enough to list for every batch.
 const FEW_FILES: usize = 256;
 
-#[derive(Default)]
+/// How many files a source may keep open for one purpose.
+pub(crate) fn descriptor_share() -> usize {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (limit / 8).min(256) as usize
+}
+
 pub(crate) struct Tracker {
-    files: HashMap<FileId, TrackedFile>,
-    /// A file's partition is its inode.
-    by_partition: HashMap<u64, FileId>,
-    settle_times: SettleTimes,
-    /// The files to open, oldest first.
+    pub(crate) pattern: Pattern,
+    pub(crate) files: KnownFiles,
+    framing: Framing,
+    /// As the program set it.
+    pub(crate) settle_after: Option<Duration>,
+    /// The files to open, in the order that they were found to have changed.
     queue: VecDeque<FileId>,
     /// How much was unread in those files when the queue was filled.
     queued_bytes: u64,
     hot: Vec<FileId>,
-    /// The files that may have changed since the last save, each with its saved cursor if it has one.
-    unsaved: HashMap<FileId, Option<Cursor>>,
+    vacated: Vacated,
+    undecided: Undecided,
+    /// Links and folders that cannot be read, and have yet to become bad records.
+    pub(crate) unreadable: Vec<(PathBuf, io::Error)>,
+    /// Those of the last scan, and the folders that have had their notice.
+    reported: HashSet<PathBuf>,
+    scans: u64,
+    last_scan_took: Duration,
     next_scan: Option<Instant>,
     next_poll: Option<Instant>,
 }
@@ -46,33 +67,51 @@ fn is_due(time: Option<Instant>) -> bool {
 }
 
 impl Tracker {
-    pub(crate) fn new(saved: Vec<(FileId, Cursor)>, settle_times: SettleTimes) -> Self {
-        let files = saved.into_iter().map(|(id, cursor)| (id, TrackedFile::new(cursor))).collect();
-        Self { files, settle_times, ..Self::default() }
+    pub(crate) fn new(pattern: Pattern, framing: Framing) -> Self {
+        Self {
+            pattern,
+            files: KnownFiles::default(),
+            framing,
+            settle_after: None,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            hot: Vec::new(),
+            vacated: Vacated::default(),
+            undecided: Undecided::default(),
+            unreadable: Vec::new(),
+            reported: HashSet::default(),
+            scans: 0,
+            last_scan_took: Duration::ZERO,
+            next_scan: None,
+            next_poll: None,
+        }
     }
 
-    /// A known file, whose cursor the caller may move.
-    pub(crate) fn file_mut(&mut self, id: FileId) -> &mut TrackedFile {
-        let tracked =
-            self.files.get_mut(&id).expect("files are forgotten only while none is open or queued");
-        self.unsaved.entry(id).or_insert_with(|| Some(tracked.cursor.clone()));
-        tracked
+    pub(crate) fn restore(&mut self, mut saved: Vec<(FileId, Cursor)>) {
+        let mut vacated = Vacated::default();
+        for (_, cursor) in saved.iter_mut().filter(|(_, cursor)| cursor.has_just_left) {
+            vacated.note(cursor);
+        }
+        *self = Self {
+            files: KnownFiles::new(saved),
+            settle_after: self.settle_after,
+            vacated,
+            ..Self::new(self.pattern.clone(), self.framing)
+        };
     }
 
-    pub(crate) fn file(&self, id: FileId) -> &TrackedFile {
-        &self.files[&id]
-    }
-
-    pub(crate) fn file_of_partition(&self, partition: u64) -> Option<&TrackedFile> {
-        self.files.get(self.by_partition.get(&partition)?)
+    pub(crate) fn path_of(&self, tracked: &TrackedFile) -> PathBuf {
+        self.pattern.root.join(&tracked.cursor.name)
     }
 
     /// The partitions of the files that are empty or not read to their end.
     pub(crate) fn unfinished_partitions(&self) -> Vec<u64> {
         let mut partitions = Vec::new();
-        for (id, tracked) in &self.files {
-            if tracked.cursor.offset == 0 || tracked.unread_bytes() > 0 {
-                partitions.push(id.inode);
+        for (id, tracked) in self.files.iter() {
+            let is_empty =
+                tracked.cursor.offset == 0 && tracked.cursor.state != CursorState::PassedOver;
+            if is_empty || tracked.unread_bytes() > 0 {
+                partitions.push(id.partition());
             }
         }
         partitions
@@ -87,177 +126,225 @@ impl Tracker {
     }
 
     pub(crate) fn next_in_queue(&mut self) -> Option<FileId> {
-        self.queue.pop_front()
+        loop {
+            let id = self.queue.pop_front()?;
+            if self.files.get(id).is_some() {
+                self.files.get_mut(id).is_queued = false;
+                return Some(id);
+            }
+        }
     }
 
-    /// Has a file read from its start, because a reader found a change that the cursor's fingerprint
-    /// may not cover. The count of rewrites tells whether that change is known already.
-    pub(crate) fn distrust(&mut self, id: FileId, rewrites_at_cut: u32) {
-        if self.files.get(&id).is_none_or(|tracked| tracked.rewrites != rewrites_at_cut) {
+    /// Whether files have moved since the last scan began, so that it may have missed some.
+    pub(crate) fn has_seen_moves(&self) -> bool {
+        self.vacated.is_fresh
+    }
+
+    pub(crate) fn has_undecided_input(&self) -> bool {
+        self.undecided.may_have_input()
+    }
+
+    /// Has the range cut again, from wherever the file's bytes are by then.
+    pub(crate) fn take_back(&mut self, id: FileId, missed: Missed) {
+        if self.files.get(id).is_none() {
             return;
         }
-        let tracked = self.file_mut(id);
-        tracked.cursor.spoil_fingerprint();
-        tracked.rewrites += 1;
-        tracked.is_examined = false;
+        let tracked = self.files.edit(id);
+        let index = tracked.cursor.missed.partition_point(|it| it.range.start < missed.range.start);
+        tracked.cursor.missed.insert(index, missed);
+        tracked.look_again();
+        self.enqueue(vec![id]);
     }
 
-    /// Fills the queue, which must be empty.
-    pub(crate) fn look(
-        &mut self,
-        pattern: &Pattern,
-        is_thorough: bool,
-        context: &SourceContext,
-    ) -> io::Result<()> {
+    /// For a file that its name no longer leads to.
+    pub(crate) fn note_move(&mut self, id: FileId) {
+        self.files.get_mut(id).look_again();
+        self.vacated.is_fresh = true;
+    }
+
+    /// For a file that cannot be opened. It is tried again once its inode changes, as at a `chmod`.
+    pub(crate) fn give_up(&mut self, id: FileId, error: io::Error) {
+        let tracked = self.files.get_mut(id);
+        if !tracked.is_unreadable && !tracked.cursor.is_closed() {
+            let path = self.pattern.root.join(&tracked.cursor.name);
+            self.unreadable
+                .push((tracked.cursor.name.clone().into(), failed_to("read", &path)(error)));
+        }
+        tracked.is_unreadable = true;
+        tracked.is_examined = true;
+        tracked.is_used_up = true;
+    }
+
+    /// For a file that no longer begins with what was read of it.
+    pub(crate) fn supersede(&mut self, id: FileId, context: &SourceContext) {
+        supersede(&mut self.files, id, &mut self.vacated, &self.pattern, context);
+        if self.files.len() <= FEW_FILES {
+            self.next_scan = None;
+        }
+    }
+
+    /// Queues the files that have changed. None may be open.
+    pub(crate) fn look(&mut self, is_thorough: bool, context: &SourceContext) -> io::Result<()> {
         if is_thorough || is_due(self.next_scan) {
-            self.scan(pattern, context)?;
+            self.scan(context, &|_| false)?;
         } else if is_due(self.next_poll) {
-            self.poll_hot_files(pattern);
+            self.poll_hot_files();
         }
         Ok(())
     }
 
-    fn poll_hot_files(&mut self, pattern: &Pattern) {
-        for id in &self.hot {
-            let tracked = self.files.get_mut(id).expect("each scan renews the hot files");
+    /// Whether to scan for a batch that ends with a backlog.
+    pub(crate) fn is_scan_due(&self) -> bool {
+        self.files.len() <= FEW_FILES || is_due(self.next_scan)
+    }
+
+    fn poll_hot_files(&mut self) {
+        self.hot.retain(|&id| self.files.get(id).is_some_and(|tracked| !tracked.is_gone()));
+        for &id in &self.hot {
+            let tracked = self.files.get_mut(id);
+            let metadata = match &tracked.held {
+                Some(file) => file.metadata(),
+                None => fs::metadata(self.pattern.root.join(&tracked.cursor.name)),
+            };
             // A file that has moved is left to the next scan.
-            if let Ok(metadata) = fs::metadata(pattern.root.join(&tracked.cursor.name))
-                && FileId::of(&metadata) == *id
+            if let Ok(metadata) = metadata
+                && Inode::of(&metadata) == tracked.inode
             {
                 tracked.observe(&metadata);
             }
         }
-        self.fill_queue(self.hot.clone());
+        self.enqueue(self.hot.clone());
     }
 
-    pub(crate) fn scan(&mut self, pattern: &Pattern, context: &SourceContext) -> io::Result<()> {
-        self.scan_while_reading(pattern, context, |_| false).map(drop)
-    }
-
-    /// A file that `is_open` is not forgotten, since it can be read to its end even if it was
-    /// removed. Returns the files that were forgotten.
-    pub(crate) fn scan_while_reading(
+    pub(crate) fn scan(
         &mut self,
-        pattern: &Pattern,
         context: &SourceContext,
-        is_open: impl Fn(FileId) -> bool,
-    ) -> io::Result<HashSet<FileId>> {
+        is_open: &dyn Fn(FileId) -> bool,
+    ) -> io::Result<()> {
         let began = Instant::now();
-        let mut missing = self.files.keys().copied().collect();
-        self.list(pattern, &mut missing)?;
-        if !missing.is_empty() {
-            // A listing can miss a file that is being renamed, which would then be read again.
-            self.list(pattern, &mut missing)?;
-        }
-        missing.retain(|&id| !is_open(id));
-        for &id in &missing {
-            self.forget(id, pattern, context);
-        }
-        self.renew_hot_files();
-        self.fill_queue(self.files.keys().copied().collect());
         if !context.is_durable() {
-            self.unsaved.clear();
+            self.files.never_save();
         }
-        self.schedule_next_scan(began.elapsed());
-        Ok(missing)
-    }
-
-    /// Observes every file that is listed, and takes it out of `missing`.
-    fn list(&mut self, pattern: &Pattern, missing: &mut HashSet<FileId>) -> io::Result<()> {
-        let followed: HashSet<u64> = missing.iter().map(|id| id.inode).collect();
-        pattern.list(
-            |inode| followed.contains(&inode),
-            |listed| {
-                let id = FileId::of(&listed.metadata);
-                if listed.matches && !self.files.contains_key(&id) {
-                    self.files.insert(id, TrackedFile::new(Cursor::default()));
-                    self.unsaved.entry(id).or_insert(None);
-                }
-                if let Some(tracked) = self.files.get_mut(&id) {
-                    missing.remove(&id);
-                    self.by_partition.insert(id.inode, id);
-                    tracked.cursor.name = listed.name.into();
-                    tracked.observe(&listed.metadata);
-                }
-            },
-        )
-    }
-
-    fn forget(&mut self, id: FileId, pattern: &Pattern, context: &SourceContext) {
-        let Some(gone) = self.files.remove(&id) else { return };
-        // A new file may have taken over the inode.
-        if self.by_partition.get(&id.inode) == Some(&id) {
-            self.by_partition.remove(&id.inode);
-        }
-        let path = pattern.root.join(&gone.cursor.name);
-        let loss = match gone.unread_bytes() {
-            0 => "after all that was seen of it was read".to_owned(),
-            unread => format!("with {unread} bytes unread"),
+        self.vacated.is_fresh = false;
+        let mut scan = Scan {
+            files: &mut self.files,
+            pattern: &self.pattern,
+            framing: self.framing,
+            context,
+            is_open,
+            vacated: &mut self.vacated,
+            number: self.scans + 1,
         };
-        let message = format!("the file that was {} is gone, {loss}", path.display());
-        context.notify(NoticeKind::FileVanished, message);
-        self.unsaved.entry(id).or_insert(Some(gone.cursor));
-    }
-
-    fn renew_hot_files(&mut self) {
-        let mut files: Vec<_> = self.files.iter().collect();
-        if files.len() > HOT_FILES {
-            files.select_nth_unstable_by_key(HOT_FILES, |(_, tracked)| Reverse(tracked.modified));
+        let leftovers = succession::scan(&mut scan, &mut self.undecided);
+        self.scans = scan.number;
+        let leftovers = leftovers?;
+        scan.release_detached();
+        if !self.undecided.may_have_input() {
+            scan.complete_old_cursors();
         }
-        self.hot = files.iter().take(HOT_FILES).map(|(id, _)| **id).collect();
+        self.vacated.settle(&mut self.files, |name| self.undecided.may_concern(name));
+        self.files.forget_long_gone();
+        self.report(leftovers, context);
+        self.renew_hot_files();
+        self.enqueue(self.files.iter().map(|(id, _)| id).collect());
+
+        // One scan may have been slow only because the process was paused.
+        let took = began.elapsed();
+        let usual = took.min(std::mem::replace(&mut self.last_scan_took, took));
+        self.next_scan = Some(Instant::now() + POLL_INTERVAL.max(usual * PAUSE_FACTOR));
+        Ok(())
     }
 
-    fn fill_queue(&mut self, mut candidates: Vec<FileId>) {
-        candidates.retain(|id| self.files[id].may_have_input(self.settle_times));
-        candidates.sort_by_cached_key(|id| {
-            let tracked = &self.files[id];
-            (tracked.modified, &tracked.cursor.name)
+    fn report(&mut self, leftovers: Leftovers, context: &SourceContext) {
+        let reported_before = std::mem::take(&mut self.reported);
+        for (name, error) in leftovers.unreadable {
+            self.reported.insert(name.clone());
+            if !reported_before.contains(&name) {
+                self.unreadable.push((name, error));
+            }
+        }
+        for name in leftovers.other_folders {
+            let path = self.pattern.root.join(&name);
+            if !reported_before.contains(&name) {
+                let mut entries = fs::read_dir(&path).into_iter().flatten().flatten();
+                if entries.all(|entry| is_ignored(&entry.file_name())) {
+                    continue;
+                }
+                let message = format!(
+                    "the folder {} is not read, since it is not named `key=value`. To read all \
+                     folders, end the path in `/**`",
+                    path.display()
+                );
+                context.notify(NoticeKind::InputSkipped, message);
+            }
+            self.reported.insert(name);
+        }
+    }
+
+    /// Chooses the files to poll and those to hold open, which are the likeliest to grow.
+    fn renew_hot_files(&mut self) {
+        let mut candidates = Vec::new();
+        let mut detached = 0;
+        for (id, tracked) in self.files.iter() {
+            if tracked.detached_at.is_some() {
+                detached += 1;
+            } else if !tracked.is_gone() {
+                let is_active = tracked.is_live_log() && tracked.unchanged_for().as_secs() < 3600;
+                candidates.push((Reverse((is_active, tracked.modified)), id));
+            }
+        }
+        let may_hold = descriptor_share().saturating_sub(detached);
+        let chosen = may_hold.max(HOT_FILES).min(candidates.len());
+        if chosen < candidates.len() {
+            candidates.select_nth_unstable_by_key(chosen, |(rank, _)| *rank);
+        }
+        candidates[..chosen].sort_by_key(|(rank, _)| *rank);
+        self.hot = candidates.iter().take(HOT_FILES).map(|(_, id)| *id).collect();
+
+        for (place, (_, id)) in candidates.into_iter().enumerate() {
+            let tracked = self.files.get_mut(id);
+            let is_done = tracked.cursor.is_closed()
+                || Compression::of_name(tracked.cursor.name.as_ref()).is_some();
+            if place >= may_hold || is_done {
+                tracked.held = None;
+            } else if tracked.held.is_none() {
+                // If this fails, the file's turn meets the same error and reports it.
+                let path = self.pattern.root.join(&tracked.cursor.name);
+                tracked.held = open_inode(&path, tracked.inode).unwrap_or_default();
+            }
+        }
+    }
+
+    /// Those that are queued already keep their places, so that no file waits for ever.
+    fn enqueue(&mut self, mut candidates: Vec<FileId>) {
+        let files = &mut self.files;
+        candidates
+            .retain(|&id| !files[id].is_queued && files[id].may_have_input(self.settle_after));
+        candidates.sort_by_cached_key(|&id| {
+            let tracked = &files[id];
+            // A log may have the same time as the rotation that it has just replaced.
+            (tracked.modified, tracked.is_live_log(), &tracked.cursor.name)
         });
-        self.queued_bytes = candidates.iter().map(|id| self.files[id].unread_bytes()).sum();
-        self.queue = candidates.into();
+        if self.queue.is_empty() {
+            self.queued_bytes = 0;
+        }
+        for id in candidates {
+            let tracked = files.get_mut(id);
+            tracked.is_queued = true;
+            self.queued_bytes += tracked.unread_bytes();
+            self.queue.push_back(id);
+        }
         self.next_poll = Some(Instant::now() + POLL_INTERVAL);
-    }
-
-    fn schedule_next_scan(&mut self, listing_took: Duration) {
-        self.next_scan = Some(Instant::now() + POLL_INTERVAL.max(listing_took * PAUSE_FACTOR));
-    }
-
-    /// Whether to list the files for a batch that ends with a backlog.
-    pub(crate) fn is_listing_due(&self) -> bool {
-        self.files.len() <= FEW_FILES || is_due(self.next_scan)
-    }
-
-    /// Notices files that have come or grown, and leaves the queue as it is.
-    pub(crate) fn list_again(&mut self, pattern: &Pattern) -> io::Result<()> {
-        let began = Instant::now();
-        let listed = self.list(pattern, &mut self.files.keys().copied().collect());
-        self.schedule_next_scan(began.elapsed());
-        listed
     }
 
     pub(crate) fn backlog(&self) -> Backlog {
         let mut backlog = Backlog::default();
-        for (id, tracked) in &self.files {
-            let unread = tracked.unread_bytes();
-            if unread > 0 && !tracked.has_tail {
-                backlog.amount += unread;
-                backlog.partitions.push(id.inode);
+        for (id, tracked) in self.files.iter() {
+            if tracked.has_input() {
+                backlog.amount += tracked.unread_bytes();
+                backlog.partitions.push(id.partition());
             }
         }
         backlog
-    }
-
-    pub(crate) fn save(&mut self, changes: &mut Changes) -> Result<(), CodecError> {
-        for (id, saved) in std::mem::take(&mut self.unsaved) {
-            let current = self.files.get(&id).map(|tracked| &tracked.cursor);
-            if current == saved.as_ref() {
-                continue;
-            }
-            match current {
-                Some(cursor) => changes.put(&id, cursor)?,
-                None => changes.remove(&id)?,
-            }
-        }
-        Ok(())
     }
 }

@@ -20,7 +20,7 @@ pub struct Block {
 }
 
 /// What was found out about a block when it was cut, and cannot be seen in its bytes.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct BlockInfo {
     /// The name of the encoding, unless it is UTF-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,12 @@ impl BlockInfo {
         self.defect.as_deref()
     }
 
-    pub(crate) fn encoding(&self) -> &'static Encoding {
+    /// The framing that the block was cut by, in an input that has this one without a byte-order mark.
+    pub fn framing(&self, plain: Framing) -> Framing {
+        plain.with_encoding(self.encoding())
+    }
+
+    fn encoding(&self) -> &'static Encoding {
         match &self.encoding {
             Some(name) => Encoding::for_label(name.as_bytes()).unwrap_or(UTF_8),
             None => UTF_8,

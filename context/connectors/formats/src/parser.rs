@@ -19,6 +19,13 @@ pub struct Parser<T> {
     pub(crate) parse_block: Arc<ParseBlock<T>>,
 }
 
+impl<T> Parser<T> {
+    /// The framing of an input that has no byte-order mark.
+    pub fn framing(&self) -> Framing {
+        self.framing
+    }
+}
+
 impl<T: Data> Parser<T> {
     /// Refuses a format that no input could fit. A source calls this when it starts.
     pub fn check(&self) -> Result<(), BoxError> {
@@ -28,14 +35,9 @@ impl<T: Data> Parser<T> {
         Ok(())
     }
 
-    /// The framing of an input that has no byte-order mark.
-    pub fn framing(&self) -> Framing {
-        self.framing
-    }
-
     /// The framing that a block was cut by.
     pub fn framing_of(&self, info: &BlockInfo) -> Framing {
-        self.framing.with_encoding(info.encoding())
+        info.framing(self.framing)
     }
 
     /// Emits a block's records, and rejects its bad ones.

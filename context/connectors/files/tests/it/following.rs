@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use microbeat_files::Files;
 use microbeat_formats::Format;
-use microbeat_rig::assert_says;
+use microbeat_rig::{Captured, Rig, assert_says};
 
 use crate::input_dir::*;
 
@@ -66,28 +66,14 @@ fn rotation_delivers_every_line_once() {
     lines.sort();
     assert_eq!(lines, ["a", "b", "header"]);
 
-    // Out of the pattern, it is still followed. Its compressed copy never was.
+    // Out of the pattern, it is still followed. Its compressed copy continues it.
     fs::rename(&first, files.path("access.log.2")).unwrap();
     append(files.path("access.log.2"), "c\n");
     append(files.path("access.log.2.gz"), gzip("header\na\nb\nc\n"));
     assert_eq!(files.next_batch(), ["c"]);
     fs::remove_file(files.path("access.log.2")).unwrap();
     assert_eq!(files.next_batch(), NO_LINES);
-    assert_says(files.rig.notices(), &["access.log.2 is gone"]);
-}
-
-#[test]
-fn a_file_in_place_of_another_is_new_even_if_it_has_its_inode() {
-    let mut files = Followed::all();
-    for text in ["1234", "5678", "5678\nand more"] {
-        append(files.path("a"), format!("{text}\n"));
-        assert_eq!(files.next_batch(), text.lines().collect::<Vec<_>>());
-        fs::remove_file(files.path("a")).unwrap();
-        // Births within one tick of the file system's clock look alike, and so may the content.
-        if text == "5678" {
-            files.next_batch();
-        }
-    }
+    assert_eq!(files.rig.notices(), "");
 }
 
 #[test]
@@ -145,4 +131,65 @@ fn a_missing_directory_fails_the_start() {
         let mut files = Followed::new(|dir| Files::new(dir.join(path), Format::text()));
         assert_says(files.rig.start().unwrap_err(), &["cannot read the directory", "missing"]);
     }
+}
+
+#[test]
+fn two_stars_go_to_any_depth_and_a_directory_has_its_partitions() {
+    let names =
+        ["a.log", "y=1/b.log", "y=1/m=1/c.log", "y=1/other/d.log", "y=1/e.txt", "_tmp/f.log"];
+    for (path, read) in [
+        ("**/*.log", &names[..4]),
+        ("**", &names[..5]),
+        ("", &[names[0], names[1], names[2], names[4]]),
+    ] {
+        let mut files = Followed::new(|dir| Files::new(dir.join(path), Format::text()));
+        for name in names {
+            fs::create_dir_all(files.path(name).parent().unwrap()).unwrap();
+            append(files.path(name), format!("{name}\n"));
+        }
+        std::os::unix::fs::symlink("..", files.path("y=1/m=1/_up")).unwrap();
+        let mut lines = files.next_batch();
+        lines.sort_by_key(|line| names.iter().position(|name| line == name));
+        assert_eq!(lines, read, "{path}");
+        files.next_batch();
+        let notices = files.rig.notices().matches("other is not read").count();
+        assert_eq!(notices, usize::from(path.is_empty()));
+    }
+}
+
+#[test]
+fn a_line_that_goes_on_after_it_was_taken_is_a_bad_record() {
+    let mut files = Followed::all();
+    append(files.path("log"), "one\ntw");
+    set_modified(files.path("log"), SystemTime::now() - HOUR);
+    assert_eq!(files.next_batch(), ["one", "tw"]);
+    append(files.path("log"), "o\nthree\n");
+    assert_says(files.rig.advance(1).unwrap_err(), &["line 2 of", "has gone on", "settle_after"]);
+}
+
+#[test]
+fn a_line_that_ends_where_a_buffer_would_is_held_although_its_file_is_quiet() {
+    let mut files = Followed::all();
+    let text = numbered(0..300);
+    append(files.path("log"), &text[..4096]);
+    set_modified(files.path("log"), SystemTime::now() - HOUR / 2);
+    let mut lines = files.next_batch();
+    append(files.path("log"), &text[4096..]);
+    lines.extend(files.next_batch());
+    assert_eq!(lines, text.lines().collect::<Vec<_>>());
+}
+
+#[test]
+fn a_loop_of_links_is_a_bad_record_once() {
+    let dir = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink("loop", dir.path().join("loop")).unwrap();
+    append(dir.path().join("a"), "line\n");
+    let mut rig = Rig::new(1);
+    let source = rig.input(Files::new(dir.path(), Format::text()));
+    let causes = Captured::of(&source.bad_records().map(|bad| bad.cause));
+    let lines = Captured::of(&source);
+    rig.advance(3).unwrap();
+    assert_eq!(lines.take_records(), ["line"]);
+    let [cause] = &causes.take_records()[..] else { panic!("not one bad record") };
+    assert_says(cause, &["cannot examine", "loop"]);
 }

@@ -1,0 +1,161 @@
+//! Walks the folders of a pattern, for its files and the rotations that lie beside them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, DirEntry, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirEntryExt;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+
+use crate::io::{failed_to, is_unreadable, none_if};
+use crate::pattern::{Levels, Pattern, Place, is_ignored};
+use crate::rotation::earlier_names;
+
+pub(crate) struct ListedFile {
+    /// Its path below the root. A rotation beside the target of a link has its whole path.
+    pub(crate) name: PathBuf,
+    pub(crate) metadata: Metadata,
+    /// If this is false, the file is listed only for its inode or because it may be a rotation.
+    pub(crate) matches: bool,
+    /// The name of the link whose target it may be a rotation of.
+    pub(crate) link: Option<PathBuf>,
+}
+
+/// What a listing has met besides files.
+#[derive(Default)]
+pub(crate) struct Leftovers {
+    /// Folders that lie among the input, and are not part of it.
+    pub(crate) other_folders: Vec<PathBuf>,
+    pub(crate) unreadable: Vec<(PathBuf, io::Error)>,
+}
+
+/// Visits the files that match, those that are named like their rotations, and any beside them whose
+/// inode is followed. A folder that is missing is empty, unless it is the root.
+pub(crate) fn list(
+    pattern: &Pattern,
+    is_followed: &dyn Fn(u64) -> bool,
+    visit: &mut dyn FnMut(ListedFile),
+) -> io::Result<Leftovers> {
+    let levels =
+        pattern.levels.clone().map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
+    let mut walk = Walk {
+        root: &pattern.root,
+        levels: &levels,
+        is_followed,
+        visit,
+        links: BTreeMap::new(),
+        leftovers: Leftovers::default(),
+    };
+    walk.folder(Path::new(""), &levels.root())?;
+    for (folder, links) in std::mem::take(&mut walk.links) {
+        let listed = walk.beside_targets(&folder, &links);
+        // The folder is no input itself, so it need not be readable.
+        if !listed.as_ref().is_err_and(is_unreadable) {
+            none_if(ErrorKind::NotFound, listed)
+                .map_err(failed_to("read the directory", &folder))?;
+        }
+    }
+    Ok(walk.leftovers)
+}
+
+struct Walk<'a> {
+    root: &'a Path,
+    levels: &'a Levels,
+    is_followed: &'a dyn Fn(u64) -> bool,
+    visit: &'a mut dyn FnMut(ListedFile),
+    /// The links among the files, by the folder and the name of their targets.
+    links: BTreeMap<PathBuf, HashMap<OsString, PathBuf>>,
+    leftovers: Leftovers,
+}
+
+impl Walk<'_> {
+    fn folder(&mut self, relative: &Path, place: &Place) -> io::Result<()> {
+        let is_root = relative.as_os_str().is_empty();
+        let folder = if is_root { self.root.to_owned() } else { self.root.join(relative) };
+        let failed = failed_to("read the directory", &folder);
+        for entry in fs::read_dir(&folder).map_err(&failed)? {
+            let entry = entry.map_err(&failed)?;
+            match self.entry(&entry, relative, place) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if is_unreadable(&error) => {
+                    self.leftovers.unreadable.push((relative.join(entry.file_name()), error));
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, entry: &DirEntry, folder: &Path, place: &Place) -> io::Result<()> {
+        let name = entry.file_name();
+        let kind = entry.file_type()?;
+        let matches = self.levels.takes_file(place, &name);
+        let inside = if kind.is_file() {
+            Place::new()
+        } else {
+            self.levels.enter(place, &name, kind.is_symlink())
+        };
+        let is_rotation = || {
+            let mut names = earlier_names(name.as_ref()).into_iter();
+            names.any(|earlier| self.levels.takes_file(place, earlier.as_os_str()))
+        };
+        if !matches && inside.is_empty() && !(self.is_followed)(entry.ino()) && !is_rotation() {
+            return Ok(());
+        }
+
+        let metadata =
+            if kind.is_symlink() { fs::metadata(entry.path()) } else { entry.metadata() };
+        let metadata = metadata.map_err(|error| failed_to("examine", &entry.path())(error))?;
+        if metadata.is_file() {
+            if kind.is_symlink() && matches {
+                self.note_link(&entry.path(), folder.join(&name));
+            }
+            (self.visit)(ListedFile { name: folder.join(name), metadata, matches, link: None });
+        } else if metadata.is_dir() && !inside.is_empty() {
+            self.folder(&folder.join(name), &inside)?;
+        } else if metadata.is_dir() && self.levels.takes_every_file(place) && !is_ignored(&name) {
+            self.leftovers.other_folders.push(folder.join(name));
+        }
+        Ok(())
+    }
+
+    fn note_link(&mut self, path: &Path, name: PathBuf) {
+        if let Ok(target) = fs::canonicalize(path)
+            && let Some(folder) = target.parent()
+            && let Some(target_name) = target.file_name()
+        {
+            self.links.entry(folder.to_owned()).or_default().insert(target_name.to_owned(), name);
+        }
+    }
+
+    /// A log that is read through a link is rotated where it really is.
+    fn beside_targets(
+        &mut self,
+        folder: &Path,
+        links: &HashMap<OsString, PathBuf>,
+    ) -> io::Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let earlier = earlier_names(entry.file_name().as_ref());
+            if let Some(link) = earlier.iter().find_map(|name| links.get(name.as_os_str()))
+                && let Some(metadata) = none_if(ErrorKind::NotFound, entry.metadata())?
+                && metadata.is_file()
+            {
+                let link = Some(link.clone());
+                (self.visit)(ListedFile { name: entry.path(), metadata, matches: false, link });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ListedFile {
+    /// The names that it may be a rotation of, the nearest first.
+    pub(crate) fn earlier_names(&self) -> Vec<PathBuf> {
+        let mut names = earlier_names(&self.name);
+        names.extend(self.link.clone());
+        names
+    }
+}

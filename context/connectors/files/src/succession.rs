@@ -1,0 +1,416 @@
+//! Decides what each stranger is: the continuation of an earlier file, a new file, or no input.
+//!
+//! A file continues an earlier one if it begins with what was read of that one, has its name or a
+//! rotated form of it, and the earlier one has vanished, shrunk or been replaced. All other files
+//! count, however equal they are.
+
+use std::cmp::Reverse;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use crate::cursor::{Cursor, CursorState};
+use crate::file_id::FileId;
+use crate::fingerprint::Fingerprint;
+use crate::io::{failed_to, is_unreadable};
+use crate::listing::{Leftovers, ListedFile};
+use crate::scan::{Scan, is_among, supersede};
+use crate::stranger::{Likeness, Stranger, open_inode};
+use crate::tracked::inode_change_time;
+
+/// What may be a copy in the making is left alone until it has stood still for this long.
+const COPY_PAUSE: Duration = Duration::from_secs(5);
+/// No file waits if it is older than this, or for longer.
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 60);
+/// Of the files that have had one name and are gone, only so many are remembered.
+const MAX_NAMESAKES: usize = 16;
+
+/// The strangers that the last scan left undecided.
+#[derive(Default)]
+pub(crate) struct Undecided {
+    by_name: HashMap<PathBuf, Wait>,
+}
+
+struct Wait {
+    earlier_names: Vec<PathBuf>,
+    began: Instant,
+    size: u64,
+    has_this_size_since: Instant,
+}
+
+impl Undecided {
+    /// Whether any may turn out to be input. An empty one waits for its first bytes, however long.
+    pub(crate) fn may_have_input(&self) -> bool {
+        self.by_name.values().any(|wait| wait.size > 0)
+    }
+
+    /// Whether what became of the file that had `name` may not be known yet.
+    pub(crate) fn may_concern(&self, name: &OsStr) -> bool {
+        let is_in_the_making = |wait: &Wait| wait.size > 0 || wait.began.elapsed() < COPY_PAUSE;
+        self.by_name.iter().any(|(own, wait)| {
+            own == name
+                || (is_in_the_making(wait) && wait.earlier_names.iter().any(|it| it == name))
+        })
+    }
+
+    fn wait_of(&self, listed: &ListedFile) -> Wait {
+        let now = Instant::now();
+        let size = listed.metadata.len();
+        let earlier_names = listed.earlier_names();
+        let mut wait = Wait { earlier_names, began: now, size, has_this_size_since: now };
+        match self.by_name.get(&listed.name) {
+            Some(before) if before.size == size => {
+                wait.began = before.began;
+                wait.has_this_size_since = before.has_this_size_since;
+            }
+            Some(before) if before.size > 0 => wait.began = before.began,
+            _ => {}
+        }
+        wait
+    }
+
+    fn may_be_unfinished(&self, listed: &ListedFile) -> bool {
+        let wait = self.wait_of(listed);
+        let age = inode_change_time(&listed.metadata).elapsed().unwrap_or_default();
+        age.max(wait.began.elapsed()) < LONGEST_WAIT
+            && wait.has_this_size_since.elapsed() < COPY_PAUSE
+    }
+}
+
+/// A stranger, and the names of the files that it may continue or be a copy of.
+struct Claimant {
+    listed: ListedFile,
+    earlier_names: Vec<PathBuf>,
+    /// The earlier files that it is a part of, as far as can be told.
+    shorter_than: Vec<FileId>,
+    /// Whether anything in it was held against those. An empty file is a part of any.
+    has_content: bool,
+}
+
+enum Verdict {
+    Wait,
+    New,
+    PassOver,
+    /// It is a copy of this log, and was made before the last lines that were read there.
+    EarlyCopyOf(FileId),
+}
+
+struct Succession<'a, 'scan> {
+    scan: &'a mut Scan<'scan>,
+    /// The known files by their names and their logs' names, for the names that claimants have.
+    by_name: HashMap<OsString, Vec<FileId>>,
+    before: Undecided,
+    undecided: Undecided,
+}
+
+/// Lists the files, and gives a cursor to each stranger that need not wait.
+pub(crate) fn scan(scan: &mut Scan<'_>, undecided: &mut Undecided) -> io::Result<Leftovers> {
+    loop {
+        let listed = scan.list()?;
+        let mut claimants = Vec::from_iter(listed.strangers.into_iter().map(|listed| Claimant {
+            earlier_names: listed.earlier_names(),
+            listed,
+            shorter_than: Vec::new(),
+            has_content: false,
+        }));
+        // A log comes before its rotations, and those before their compressed forms.
+        claimants.sort_by_key(|claimant| {
+            (claimant.listed.link.is_some(), claimant.listed.name.as_os_str().len())
+        });
+        let mut succession = Succession::new(scan, &claimants);
+        if succession.supersede_rewritten()? {
+            scan.number += 1;
+            continue;
+        }
+        succession.before = std::mem::take(undecided);
+        let mut unclaimed = Vec::new();
+        for mut claimant in claimants {
+            if !succession.try_to_continue(&mut claimant)? {
+                unclaimed.push(claimant);
+            }
+        }
+        for claimant in unclaimed {
+            succession.decide(claimant)?;
+        }
+        succession.forget_oldest_namesakes();
+        *undecided = succession.undecided;
+        return Ok(listed.leftovers);
+    }
+}
+
+impl<'a, 'scan> Succession<'a, 'scan> {
+    fn new(scan: &'a mut Scan<'scan>, claimants: &[Claimant]) -> Self {
+        let mut by_name = HashMap::<OsString, Vec<FileId>>::default();
+        for claimant in claimants {
+            for name in claimant.earlier_names.iter().chain([&claimant.listed.name]) {
+                by_name.entry(name.clone().into()).or_default();
+            }
+        }
+        if !by_name.is_empty() {
+            for (id, tracked) in scan.files.iter() {
+                for name in tracked.cursor.log.iter().chain([&tracked.cursor.name]) {
+                    if let Some(ids) = by_name.get_mut(name) {
+                        ids.push(id);
+                    }
+                }
+            }
+        }
+        Self { scan, by_name, before: Undecided::default(), undecided: Undecided::default() }
+    }
+
+    /// Says whether any of the claimants' relatives has been truncated, which makes a stranger too.
+    fn supersede_rewritten(&mut self) -> io::Result<bool> {
+        let scan = &mut *self.scan;
+        let mut has_found_any = false;
+        for &id in self.by_name.values().flatten() {
+            let Some(tracked) = scan.files.get(id) else { continue };
+            if tracked.is_listed()
+                && !tracked.is_examined
+                && !(scan.is_open)(id)
+                && !scan.still_fits(id, tracked.cursor.name.as_ref())?
+            {
+                supersede(scan.files, id, scan.vacated, scan.pattern, scan.context);
+                has_found_any = true;
+            }
+        }
+        Ok(has_found_any)
+    }
+
+    /// The known files whose name, or whose log's name, the claimant has or has a rotated form of.
+    fn relatives(&self, claimant: &Claimant) -> Vec<FileId> {
+        let Claimant { listed, earlier_names, .. } = claimant;
+        let mut relatives = Vec::new();
+        for name in earlier_names.iter().chain([&listed.name]) {
+            for &id in &self.by_name[name.as_os_str()] {
+                let Some(tracked) = self.scan.files.get(id) else { continue };
+                let cursor = &tracked.cursor;
+                let is_related = cursor.name == listed.name.as_os_str()
+                    || is_among(&cursor.name, earlier_names)
+                    || cursor.log.as_ref().is_some_and(|log| is_among(log, earlier_names));
+                let is_outside = listed.matches && cursor.state == CursorState::PassedOver;
+                if is_related && !is_outside && !relatives.contains(&id) {
+                    relatives.push(id);
+                }
+            }
+        }
+        relatives
+    }
+
+    /// Whether a file must be read further before anything can be held against what was read of it.
+    fn is_busy(&self, id: FileId) -> io::Result<bool> {
+        let tracked = &self.scan.files[id];
+        let is_open = (self.scan.is_open)(id);
+        if tracked.is_listed() {
+            return Ok(is_open && !self.scan.still_fits(id, tracked.cursor.name.as_ref())?);
+        }
+        Ok(is_open || (tracked.held.is_some() && tracked.has_input()))
+    }
+
+    /// Gives `None` if it has moved on or cannot be read. Its first turn then finds that out.
+    fn open(&self, listed: &ListedFile) -> io::Result<Option<Stranger>> {
+        let root = &self.scan.pattern.root;
+        match Stranger::open(root, listed, self.scan.framing) {
+            Err(error) if is_unreadable(&error) => Ok(None),
+            opened => opened.map_err(failed_to("read", &root.join(&listed.name))),
+        }
+    }
+
+    /// Says whether the claimant is dealt with for this scan.
+    fn try_to_continue(&mut self, claimant: &mut Claimant) -> io::Result<bool> {
+        let mut relatives = self.relatives(claimant);
+        for &id in &relatives {
+            if self.is_busy(id)? {
+                self.wait(&claimant.listed);
+                return Ok(true);
+            }
+        }
+        relatives.retain(|&id| !self.scan.files[id].is_listed());
+        if relatives.is_empty() {
+            return Ok(false);
+        }
+        let Some(stranger) = self.open(&claimant.listed)? else { return Ok(false) };
+        claimant.has_content = stranger.has_content();
+        relatives.sort_by_key(|&id| Reverse(self.scan.files[id].cursor.covered));
+        for id in relatives {
+            let tracked = &self.scan.files[id];
+            let read = match &tracked.held {
+                _ if tracked.cursor.covered > 0 => tracked.cursor.fingerprint(),
+                // All that it has is part of a line, which must not be taken from both files.
+                Some(held) if tracked.size > 0 => Fingerprint::of(held, tracked.size)?,
+                _ => continue,
+            };
+            match stranger.compare(read, &tracked.cursor.head)? {
+                Likeness::Differs => {}
+                Likeness::Continues if !tracked.cursor.fits(&stranger.file)? => {}
+                Likeness::Shorter => claimant.shorter_than.push(id),
+                likeness => {
+                    self.hand_over(id, &claimant.listed, &stranger, likeness)?;
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn hand_over(
+        &mut self,
+        id: FileId,
+        listed: &ListedFile,
+        stranger: &Stranger,
+        likeness: Likeness,
+    ) -> io::Result<()> {
+        let root = &self.scan.pattern.root;
+        let cursor = &mut self.scan.files.edit(id).cursor;
+        log::info!(
+            "{} continues the file that was {}, of which {} bytes were read",
+            root.join(&listed.name).display(),
+            root.join(&cursor.name).display(),
+            cursor.offset
+        );
+        if likeness != Likeness::Continues {
+            cursor.cover_anew(&stranger.file, stranger.size)?;
+        }
+        if !cursor.is_closed() {
+            match likeness {
+                Likeness::ContinuesCompressed => cursor.state = CursorState::InsideArchive,
+                Likeness::Shorter => cursor.state = CursorState::Abandoned,
+                Likeness::Continues | Likeness::Differs => {}
+            }
+        }
+        self.scan.move_file(id, listed);
+        self.index(id, listed);
+        Ok(())
+    }
+
+    fn decide(&mut self, claimant: Claimant) -> io::Result<()> {
+        let listed = &claimant.listed;
+        match self.judge(&claimant)? {
+            Verdict::Wait => self.wait(listed),
+            Verdict::New => {
+                let has_grown = self.scan.vacated.names.get(listed.name.as_os_str()) == Some(&true);
+                let mut cursor = self.new_cursor(&claimant);
+                cursor.has_grown = has_grown;
+                self.add(cursor, listed);
+            }
+            Verdict::PassOver => {
+                let mut cursor = self.new_cursor(&claimant);
+                cursor.state = CursorState::PassedOver;
+                if let Some(stranger) = self.open(listed)? {
+                    cursor.cover(&stranger.file, stranger.size)?;
+                }
+                self.add(cursor, listed);
+            }
+            Verdict::EarlyCopyOf(id) => {
+                if let Some(stranger) = self.open(listed)? {
+                    self.hand_over(id, listed, &stranger, Likeness::Shorter)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, claimant: &Claimant) -> io::Result<Verdict> {
+        let Claimant { listed, earlier_names, shorter_than, has_content } = claimant;
+        let waits =
+            |name: &PathBuf| self.undecided.by_name.get(name).is_some_and(|wait| wait.size > 0);
+        let relatives = self.relatives(claimant);
+        let may_continue = relatives.iter().any(|&id| !self.scan.files[id].is_listed());
+        if earlier_names.iter().any(waits) || (listed.metadata.len() == 0 && may_continue) {
+            return Ok(Verdict::Wait);
+        }
+
+        let files = &*self.scan.files;
+        let mut longer = shorter_than.clone();
+        longer.retain(|&id| files.get(id).is_some_and(|tracked| !tracked.is_listed()));
+        for &id in &longer {
+            let cursor = &files[id].cursor;
+            // A log is written to between its copy and its truncation, and may be read then too.
+            let was_live_log = cursor.has_grown && !cursor.head.is_empty() && cursor.log.is_none();
+            if *has_content
+                && was_live_log
+                && cursor.has_just_left
+                && is_among(&cursor.name, earlier_names)
+            {
+                return Ok(Verdict::EarlyCopyOf(id));
+            }
+        }
+        if !longer.is_empty() && self.before.may_be_unfinished(listed) {
+            return Ok(Verdict::Wait);
+        }
+
+        let is_copy = self.may_copy_any(claimant, &relatives)?;
+        if is_copy && self.before.may_be_unfinished(listed) {
+            return Ok(Verdict::Wait);
+        }
+        let vacated = &self.scan.vacated.names;
+        let is_missed_rotation =
+            !is_copy && earlier_names.iter().any(|name| vacated.contains_key(name.as_os_str()));
+        Ok(if listed.matches || is_missed_rotation { Verdict::New } else { Verdict::PassOver })
+    }
+
+    /// Whether the claimant may be a copy of a file whose name it has a rotated form of.
+    fn may_copy_any(&self, claimant: &Claimant, relatives: &[FileId]) -> io::Result<bool> {
+        for &id in relatives {
+            let tracked = &self.scan.files[id];
+            if !tracked.is_listed() || !is_among(&tracked.cursor.name, &claimant.earlier_names) {
+                continue;
+            }
+            let path = self.scan.pattern.root.join(&tracked.cursor.name);
+            let original = match open_inode(&path, tracked.inode) {
+                Err(error) if is_unreadable(&error) => continue,
+                opened => opened.map_err(failed_to("read", &path))?,
+            };
+            // A file that has moved or shrunk since the listing may be in the middle of a rotation.
+            let Some(original) = original else { return Ok(true) };
+            let Some(stranger) = self.open(&claimant.listed)? else { return Ok(true) };
+            if stranger.may_copy(&original)?
+                || original.metadata()?.len() < tracked.size
+                || !tracked.cursor.fits(&original)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn new_cursor(&self, claimant: &Claimant) -> Cursor {
+        let is_known = |name: &&PathBuf| {
+            !self.by_name[name.as_os_str()].is_empty()
+                || self.scan.vacated.names.contains_key(name.as_os_str())
+        };
+        let log = claimant.earlier_names.iter().rfind(is_known);
+        Cursor::new(claimant.listed.name.clone().into(), log.map(OsString::from))
+    }
+
+    fn add(&mut self, cursor: Cursor, listed: &ListedFile) {
+        let id = self.scan.files.add(cursor, &listed.metadata);
+        self.scan.files.get_mut(id).last_scan = self.scan.number;
+        self.index(id, listed);
+    }
+
+    fn index(&mut self, id: FileId, listed: &ListedFile) {
+        self.by_name.get_mut(listed.name.as_os_str()).expect("it is a claimant's name").push(id);
+    }
+
+    fn wait(&mut self, listed: &ListedFile) {
+        self.undecided.by_name.insert(listed.name.clone(), self.before.wait_of(listed));
+    }
+
+    /// Otherwise a file that is rewritten again and again would be held against all that it ever was.
+    fn forget_oldest_namesakes(&mut self) {
+        let files = &mut *self.scan.files;
+        for (name, ids) in &self.by_name {
+            let mut gone = ids.clone();
+            gone.retain(|&id| {
+                files.get(id).is_some_and(|it| it.is_gone() && it.cursor.name == *name)
+            });
+            gone.sort_by_key(|&id| Reverse(files[id].cursor.gone_since));
+            for &id in gone.iter().skip(MAX_NAMESAKES) {
+                files.forget(id);
+            }
+        }
+    }
+}

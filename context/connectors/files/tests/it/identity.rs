@@ -1,0 +1,80 @@
+//! Which files continue others, and which count. A whole job's model test mixes these with crashes.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use microbeat_files::Files;
+use microbeat_formats::Format;
+
+use crate::input_dir::*;
+
+#[test]
+fn equal_files_under_other_names_all_count() {
+    let mut files = Followed::all();
+    for name in ["part-1", "part-2", "2027-01-01.csv", "2027-01-02.csv"] {
+        append(files.path(name), "same\n");
+        assert_eq!(files.next_batch(), ["same"]);
+        fs::remove_file(files.path(name)).unwrap();
+        assert_eq!(files.next_batch(), NO_LINES);
+    }
+}
+
+#[test]
+fn a_file_in_place_of_another_continues_it_only_if_it_begins_with_all_that_was_read() {
+    let mut files = Followed::all();
+    for (text, new) in [("1234\n", "1234"), ("5678\n", "5678"), ("5678\nmore\n", "more")] {
+        append(files.path("a"), text);
+        assert_eq!(files.next_batch(), [new]);
+        fs::remove_file(files.path("a")).unwrap();
+        assert_eq!(files.next_batch(), NO_LINES);
+    }
+}
+
+#[test]
+fn one_file_is_followed_without_the_rotations_and_copies_that_are_not_its_own() {
+    let mut files = Followed::new(|dir| {
+        append(dir.join("app.log"), "first\n");
+        append(dir.join("app.log.1"), "from before the start\n");
+        Files::new(dir.join("app.log"), Format::text())
+    });
+    assert_eq!(files.next_batch(), ["first"]);
+    append(files.path("app-2.log"), "another program's\n");
+    assert_eq!(files.next_batch(), NO_LINES);
+
+    fs::remove_file(files.path("app.log.1")).unwrap();
+    append(files.path("app.log.3.gz"), gzip("from before the start\n"));
+    fs::remove_file(files.path("app.log")).unwrap();
+    append(files.path("app.log.2.gz"), gzip("first\nsecond\n"));
+    append(files.path("app.log.1"), "third\n");
+    append(files.path("app.log"), "fourth\n");
+    let mut lines = files.next_batch();
+    lines.sort();
+    assert_eq!(lines, ["fourth", "second", "third"]);
+}
+
+#[test]
+fn a_log_behind_a_link_is_followed_through_rotations_beside_its_target() {
+    let pod = tempfile::tempdir().unwrap();
+    let log = pod.path().join("0.log");
+    let mut files = Followed::all();
+    append(&log, "first\n");
+    symlink(&log, files.path("container.log")).unwrap();
+    assert_eq!(files.next_batch(), ["first"]);
+
+    append(&log, "second\n");
+    fs::rename(&log, pod.path().join("0.log.20270102-130000")).unwrap();
+    append(pod.path().join("0.log.20270102-140000.gz"), gzip("third\n"));
+    append(&log, "fourth\n");
+    let mut lines = files.next_batch();
+    lines.sort();
+    assert_eq!(lines, ["fourth", "second", "third"]);
+}
+
+#[test]
+fn an_upload_under_a_name_like_a_rotation_is_read_once_it_has_its_own() {
+    let mut files = Followed::new(|dir| Files::new(dir.join("*.csv"), Format::text()));
+    append(files.path("a.csv.48151"), "row\n");
+    assert_eq!(files.next_batch(), NO_LINES);
+    fs::rename(files.path("a.csv.48151"), files.path("a.csv")).unwrap();
+    assert_eq!(files.next_batch(), ["row"]);
+}

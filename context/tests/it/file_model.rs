@@ -1,0 +1,350 @@
+//! Logs are written, rotated, copied and moved at random while the job pauses and crashes. Every line
+//! comes out once.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use microbeat::prelude::*;
+use microbeat::testing::TestJob;
+use proptest::prelude::*;
+use tempfile::TempDir;
+
+use crate::files::{append, gzip};
+use crate::seeded;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Watched {
+    Directory,
+    Glob,
+    OneFile,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Write {
+        lines: usize,
+        ends_in_a_line: bool,
+    },
+    /// The writer goes on in the renamed file until it is told to open its log again.
+    Rename {
+        writes_on: bool,
+    },
+    CopyTruncate {
+        is_seen_between: bool,
+        appends: bool,
+    },
+    CompressRotations {
+        is_seen_between: bool,
+    },
+    MoveToOldDir,
+    DeleteLog,
+    ReplaceByLongerCopy,
+    CopyToAnotherName,
+    DeleteOldestAfterReading,
+    FolderAway,
+    MoveVolume,
+    Batch,
+    Crash {
+        is_in_batch: bool,
+    },
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let lines = prop_oneof![8 => 1..5_usize, 3 => 20..100_usize, 1 => Just(9000)];
+    prop_oneof![
+        8 => (lines, any::<bool>()).prop_map(|(lines, ends_in_a_line)| Step::Write { lines, ends_in_a_line }),
+        2 => any::<bool>().prop_map(|writes_on| Step::Rename { writes_on }),
+        2 => any::<[bool; 2]>().prop_map(|[is_seen_between, appends]| Step::CopyTruncate { is_seen_between, appends }),
+        2 => any::<bool>().prop_map(|is_seen_between| Step::CompressRotations { is_seen_between }),
+        1 => prop_oneof![Just(Step::MoveToOldDir), Just(Step::DeleteLog)],
+        1 => Just(Step::ReplaceByLongerCopy),
+        1 => prop_oneof![Just(Step::CopyToAnotherName), Just(Step::DeleteOldestAfterReading)],
+        1 => prop_oneof![Just(Step::FolderAway), Just(Step::MoveVolume)],
+        4 => Just(Step::Batch),
+        3 => any::<bool>().prop_map(|is_in_batch| Step::Crash { is_in_batch }),
+    ]
+}
+
+/// An output that keeps each batch once, and can fail after it has.
+#[derive(Default)]
+struct Published {
+    batches: BTreeMap<Time, Vec<Text>>,
+    must_fail: bool,
+}
+
+struct World {
+    scratch: TempDir,
+    watched: Watched,
+    dir: PathBuf,
+    job: Option<TestJob>,
+    runs: usize,
+    published: Arc<Mutex<Published>>,
+    expected: Vec<String>,
+    /// The rest of a line that the writer has begun.
+    unwritten: String,
+    /// Oldest first.
+    rotations: Vec<PathBuf>,
+    names_used: usize,
+}
+
+impl World {
+    fn new(watched: Watched) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let dir = scratch.path().join("in");
+        fs::create_dir(&dir).unwrap();
+        let mut world = Self {
+            scratch,
+            watched,
+            dir,
+            job: None,
+            runs: 0,
+            published: Arc::default(),
+            expected: Vec::new(),
+            unwritten: String::new(),
+            rotations: Vec::new(),
+            names_used: 0,
+        };
+        world.write(1, false);
+        world.batch();
+        world
+    }
+
+    fn log(&self) -> PathBuf {
+        self.dir.join("app.log")
+    }
+
+    fn fresh_path(&mut self) -> PathBuf {
+        self.names_used += 1;
+        self.scratch.path().join(format!("elsewhere{}", self.names_used))
+    }
+
+    fn start(&mut self) -> TestJob {
+        self.runs += 1;
+        let conf = StreamingConf::new().workers(1 + self.runs % 3);
+        let job = TestJob::new(conf, Duration::from_secs(1)).unwrap();
+        job.checkpoint(self.scratch.path().join("checkpoint")).unwrap();
+        let path = match self.watched {
+            Watched::Directory => self.dir.clone(),
+            Watched::Glob => self.dir.join("*.log"),
+            Watched::OneFile => self.log(),
+        };
+        let published = self.published.clone();
+        job.text_file_stream(path).foreach_batch(move |batch, lines| {
+            let mut published = published.lock().unwrap();
+            // An empty batch leaves no trace, and this clock starts anew in each run.
+            if !lines.is_empty() {
+                let first = published.batches.entry(batch.time).or_insert_with(|| lines.clone());
+                assert!(*first == lines, "{batch:?} differs in its replay");
+            }
+            if published.must_fail { Err("crash".into()) } else { Ok(()) }
+        });
+        job
+    }
+
+    fn batch(&mut self) {
+        let job = self.job.take().unwrap_or_else(|| self.start());
+        job.advance(1).unwrap();
+        self.job = Some(job);
+    }
+
+    fn crash(&mut self, is_in_batch: bool) {
+        if is_in_batch && let Some(job) = &self.job {
+            self.published.lock().unwrap().must_fail = true;
+            assert!(job.advance(1).unwrap_err().to_string().contains("crash"));
+            self.published.lock().unwrap().must_fail = false;
+        }
+        if let Some(job) = self.job.take() {
+            let _ = job.stop_now();
+        }
+    }
+
+    fn text(&mut self, lines: usize, ends_in_a_line: bool) -> String {
+        let mut text = std::mem::take(&mut self.unwritten);
+        for _ in 0..lines {
+            let line =
+                format!("{} is a line of a log, in which all are alike", self.expected.len());
+            text += &format!("{line}\n");
+            self.expected.push(line);
+        }
+        if ends_in_a_line {
+            self.unwritten = text.split_off(text.len() - 9);
+        }
+        text
+    }
+
+    fn write(&mut self, lines: usize, ends_in_a_line: bool) {
+        let text = self.text(lines, ends_in_a_line);
+        append(self.log(), text);
+    }
+
+    /// Renumbers the rotations as logrotate does, and returns the free first name.
+    fn shift_rotations(&mut self) -> PathBuf {
+        let count = self.rotations.len();
+        for (index, path) in self.rotations.iter_mut().enumerate() {
+            let suffix = if is_compressed(path) { ".gz" } else { "" };
+            let next = self.dir.join(format!("app.log.{}{suffix}", count - index + 1));
+            fs::rename(&path, &next).unwrap();
+            *path = next;
+        }
+        self.rotations.push(self.dir.join("app.log.1"));
+        self.dir.join("app.log.1")
+    }
+
+    fn copy_truncate(&mut self, is_seen_between: bool, appends: bool) {
+        self.write(1, false);
+        let copy = self.shift_rotations();
+        fs::copy(self.log(), copy).unwrap();
+        if is_seen_between {
+            // No file keeps this line, so the job must see it now, and a crash must not need it.
+            self.batch();
+            self.write(1, false);
+            self.batch();
+        }
+        let length = fs::metadata(self.log()).unwrap().len();
+        let log = File::create(self.log()).unwrap();
+        if !appends {
+            log.set_len(length).unwrap();
+            self.write(1, false);
+        }
+    }
+
+    fn compress_rotations(&mut self, is_seen_between: bool) {
+        for index in 0..self.rotations.len() {
+            let plain = self.rotations[index].clone();
+            if is_compressed(&plain) {
+                continue;
+            }
+            let archive = plain.with_added_extension("gz");
+            let bytes = gzip(&fs::read_to_string(&plain).unwrap());
+            let (first, rest) = bytes.split_at(bytes.len() / 2);
+            append(&archive, first);
+            if is_seen_between {
+                self.batch();
+            }
+            append(&archive, rest);
+            fs::remove_file(plain).unwrap();
+            self.rotations[index] = archive;
+        }
+    }
+
+    /// The log leaves for where no listing can find it, with lines that only an open file gives.
+    fn remove_log(&mut self, is_kept: bool) {
+        self.write(1, false);
+        self.batch();
+        let mut writer = File::options().append(true).open(self.log()).unwrap();
+        if is_kept {
+            fs::rename(self.log(), self.fresh_path()).unwrap();
+        } else {
+            fs::remove_file(self.log()).unwrap();
+        }
+        writer.write_all(self.text(2, false).as_bytes()).unwrap();
+        self.write(1, false);
+        self.batch();
+    }
+
+    fn move_volume(&mut self) {
+        self.crash(true);
+        let volume = self.fresh_path();
+        fs::create_dir(&volume).unwrap();
+        for entry in fs::read_dir(&self.dir).unwrap() {
+            let entry = entry.unwrap();
+            fs::copy(entry.path(), volume.join(entry.file_name())).unwrap();
+        }
+        fs::remove_dir_all(&self.dir).unwrap();
+        for path in &mut self.rotations {
+            *path = volume.join(path.file_name().unwrap());
+        }
+        self.dir = volume;
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Write { lines, ends_in_a_line } => self.write(lines, ends_in_a_line),
+            Step::Rename { writes_on } => {
+                let rotation = self.shift_rotations();
+                fs::rename(self.log(), &rotation).unwrap();
+                append(self.log(), "");
+                if writes_on {
+                    self.batch();
+                }
+                append(rotation, self.text(usize::from(writes_on), false));
+            }
+            Step::CopyTruncate { is_seen_between, appends } => {
+                self.copy_truncate(is_seen_between, appends)
+            }
+            Step::CompressRotations { is_seen_between } => self.compress_rotations(is_seen_between),
+            Step::MoveToOldDir => self.remove_log(true),
+            Step::DeleteLog => self.remove_log(false),
+            Step::ReplaceByLongerCopy => {
+                let copy = self.dir.join(".app.log.partial");
+                fs::copy(self.log(), &copy).unwrap();
+                append(&copy, self.text(3, false));
+                fs::rename(copy, self.log()).unwrap();
+            }
+            Step::CopyToAnotherName if self.watched != Watched::OneFile => {
+                let text = self.text(0, false);
+                append(self.log(), text);
+                let content = fs::read_to_string(self.log()).unwrap();
+                self.names_used += 1;
+                fs::write(self.dir.join(format!("copy{}.log", self.names_used)), &content).unwrap();
+                self.expected.extend(content.trim_start_matches('\0').lines().map(str::to_owned));
+            }
+            Step::DeleteOldestAfterReading if !self.rotations.is_empty() => {
+                self.batch();
+                fs::remove_file(self.rotations.remove(0)).unwrap();
+            }
+            Step::CopyToAnotherName | Step::DeleteOldestAfterReading => {}
+            Step::FolderAway => {
+                self.batch();
+                let away = self.fresh_path();
+                fs::rename(&self.dir, &away).unwrap();
+                self.batch();
+                fs::rename(away, &self.dir).unwrap();
+            }
+            Step::MoveVolume => self.move_volume(),
+            Step::Batch => self.batch(),
+            Step::Crash { is_in_batch } => self.crash(is_in_batch),
+        }
+    }
+
+    /// The lines that did not come as often as they were written, each with the difference.
+    fn finish(mut self) -> BTreeMap<String, i64> {
+        self.write(1, false);
+        self.batch();
+        self.batch();
+        let mut surplus = BTreeMap::<String, i64>::new();
+        for line in self.published.lock().unwrap().batches.values().flatten() {
+            *surplus.entry(line.to_string()).or_default() += 1;
+        }
+        for line in self.expected {
+            *surplus.entry(line).or_default() -= 1;
+        }
+        surplus.retain(|_, count| *count != 0);
+        surplus
+    }
+}
+
+fn is_compressed(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "gz")
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn every_line_comes_out_once(
+        watched in prop_oneof![Just(Watched::Directory), Just(Watched::Glob), Just(Watched::OneFile)],
+        steps in prop::collection::vec(step(), 1..24),
+    ) {
+        let mut world = World::new(watched);
+        for step in steps {
+            world.take(step);
+        }
+        let surplus = world.finish();
+        prop_assert!(surplus.is_empty(), "{} lines, such as {:?}", surplus.len(), surplus.first_key_value());
+    }
+}
