@@ -25,8 +25,10 @@
 mod block;
 mod buffer;
 mod cutter;
+mod finite;
 mod format;
 mod framing;
+mod json;
 mod line_feeds;
 mod lines;
 mod parser;
@@ -38,5 +40,6 @@ pub use cutter::Cutter;
 pub use encoding_rs;
 pub use format::Format;
 pub use framing::{EXCERPT_BYTES, Framing};
+pub use json::write_json;
 pub use parser::{Locate, Parser};
 pub use text_line::{Field, Line, TextLine, write_text_line};

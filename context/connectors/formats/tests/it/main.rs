@@ -1,4 +1,5 @@
 //! Formats alone, on bytes in memory.
 
+mod json;
 mod parsing;
 mod text_lines;

@@ -92,3 +92,10 @@ fn fixed_records_do_not_depend_on_how_the_bytes_arrive() {
         assert_eq!(parsed.bad_positions, ["record 3"]);
     }
 }
+
+#[test]
+fn json_floats_are_read_exactly() {
+    let floats: Vec<f64> = (1..=2000).map(|n| f64::from(n) / 7.0).collect();
+    let text: String = floats.iter().map(|float| format!("{float:?}\n")).collect();
+    assert_eq!(parse(Format::<f64>::json(), text.as_bytes(), 4096).records, floats);
+}
