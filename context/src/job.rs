@@ -1,6 +1,7 @@
 //! A started job, and one run of it. A cluster begins a new run whenever a lost process returns.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use microbeat_dstream::{Engine, FrozenGraph, Peers, RunError, Settings};
 use microbeat_scheduler::{Checkpoint, CheckpointError, JobScheduler, SchedulerError, Storage};
@@ -8,6 +9,10 @@ use microbeat_scheduler::{Checkpoint, CheckpointError, JobScheduler, SchedulerEr
 use crate::conf::StreamingConf;
 use crate::error::Error;
 use crate::lifecycle::Lifecycle;
+
+/// A job that is ending lets go of its outputs a moment after its checkpoint, and a quick restart
+/// must not fail for that.
+const MIN_TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Job {
     pub(crate) conf: StreamingConf,
@@ -77,6 +82,8 @@ impl Job {
         settings.seed = seed;
         settings.control = self.lifecycle.control().clone();
         settings.durable = self.storage.is_some();
+        settings.own_files.extend(self.storage.as_deref().and_then(Checkpoint::own_files));
+        settings.takeover_wait = self.conf.checkpoint_wait.max(MIN_TAKEOVER_WAIT);
         settings
     }
 
@@ -102,7 +109,11 @@ impl Job {
         let Some(storage) = &self.storage else { return Err(error) };
         let is_unreadable = matches!(
             error.checkpoint_error(),
-            Some(CheckpointError::Damaged { .. } | CheckpointError::Version { .. })
+            Some(
+                CheckpointError::Damaged { .. }
+                    | CheckpointError::Behind { .. }
+                    | CheckpointError::Version { .. }
+            )
         );
         if !is_unreadable || !self.conf.create_on_error || self.lifecycle.has_run() {
             return Err(error);

@@ -59,9 +59,10 @@ pub use microbeat_dstream::{
     Backlog, BadRecord, Batch, BatchQueue, BoxError, Call, Changes, Control, DStream, Data,
     Delivery, Demand, Emitter, EventResults, EventStream, EventWindows, Firing, Gathered,
     GraphError, Key, KeyContext, LookupTable, MapWithStateDStream, Notice, NoticeKind, OnBadRecord,
-    Origin, Output, PartitionState, Recovery, Role, RunError, Separator, Sink, SinkContext,
-    SinkWriter, Source, SourceContext, Span, Split, SplitReader, StageInfo, StageReport, State,
-    Stop, Storable, StorageLevel, Supply, Text, TextRef, UpdateStateDStream, Within, Words,
+    Origin, Output, OwnFiles, PartitionState, Recovery, Role, RunError, SavedBatch, Separator,
+    Sink, SinkContext, SinkWriter, Source, SourceContext, Span, Split, SplitReader, StageInfo,
+    StageReport, State, Stop, Storable, StorageLevel, Supply, Text, TextRef, UpdateStateDStream,
+    Within, Words,
 };
 pub use microbeat_formats::encoding_rs;
 pub use microbeat_scheduler::{

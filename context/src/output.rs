@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 
 use microbeat_dstream::{DStream, Data, Output, Storable};
-pub use microbeat_formats::{Field, Line, TextLine};
+pub use microbeat_files::{FileSink, json_sink, text_sink};
+pub use microbeat_formats::{Field, Line, TextLine, write_json};
 pub use microbeat_live::Batches;
 use serde::Serialize;
 
@@ -13,13 +14,14 @@ pub trait OutputExt<T> {
     ///
     /// A batch appears whole or not at all, an empty one makes no files, and nothing is ever
     /// overwritten. With a checkpoint, each record is saved exactly once. [`TextLine`] says how
-    /// records are written.
+    /// records are written. One job at a time can use a prefix. For a suffix, see [`FileSink`].
     #[track_caller]
     fn save_as_text_files(&self, prefix: impl AsRef<OsStr>) -> Output
     where
         T: TextLine;
 
-    /// Like [`save_as_text_files`](Self::save_as_text_files), as JSON Lines.
+    /// Like [`save_as_text_files`](Self::save_as_text_files), as JSON Lines. NaN or infinity in a
+    /// record stops the job, since JSON has no such number.
     #[track_caller]
     fn save_as_json_lines(&self, prefix: impl AsRef<OsStr>) -> Output
     where
@@ -38,14 +40,14 @@ impl<T: Data> OutputExt<T> for DStream<T> {
     where
         T: TextLine,
     {
-        self.output(microbeat_files::text_sink(prefix.as_ref()))
+        self.output(text_sink(prefix))
     }
 
     fn save_as_json_lines(&self, prefix: impl AsRef<OsStr>) -> Output
     where
         T: Serialize,
     {
-        self.output(microbeat_files::json_sink(prefix.as_ref()))
+        self.output(json_sink(prefix))
     }
 
     fn to_channel(&self, capacity: usize) -> Batches<T>

@@ -35,6 +35,7 @@ mod graph;
 mod leader;
 mod notice;
 mod ops;
+mod own_files;
 mod state;
 mod storage;
 mod stream;
@@ -53,12 +54,13 @@ pub use exchange::{Link, Peers};
 pub use graph::{Plan, Recovery, Role, StageInfo};
 pub use leader::{
     Closed, Demand, Ending, Engine, FrozenGraph, Look, Notices, Outline, PartitionState, Progress,
-    Reading, Remains, Resume, SealedInput, Sink, Source, SourceContext, StorageLevel, Supply,
-    TimeProgress,
+    Reading, Remains, Resume, SavedBatch, SealedInput, Sink, Source, SourceContext, StorageLevel,
+    Supply, TimeProgress,
 };
 pub use microbeat_clock::Time;
 pub use notice::{Notice, NoticeKind};
 pub use ops::{LookupTable, MapWithStateDStream, State, UpdateStateDStream};
+pub use own_files::OwnFiles;
 pub use state::{Changes, NamedChanges, StateChanges, StoredState, upgrade_format_1};
 pub use storage::{DirStorage, Storage};
 pub use stream::{BatchQueue, DStream, DStreamGraph, Output};

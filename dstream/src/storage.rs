@@ -21,6 +21,11 @@ pub trait Storage: Send + Sync + 'static {
     /// Where the file `name` is, for messages. The empty name stands for the whole.
     fn locate(&self, name: &str) -> String;
 
+    /// The local directory that has the files, if one does. The job's sources pass over them there.
+    fn local_dir(&self) -> Option<&Path> {
+        None
+    }
+
     /// The names of all files, in any order. Foreign names are ignored.
     fn list(&self) -> io::Result<Vec<String>>;
 
@@ -105,6 +110,10 @@ impl DirStorage {
 impl Storage for DirStorage {
     fn locate(&self, name: &str) -> String {
         if name.is_empty() { self.dir.clone() } else { self.dir.join(name) }.display().to_string()
+    }
+
+    fn local_dir(&self) -> Option<&Path> {
+        Some(&self.dir)
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

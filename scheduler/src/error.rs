@@ -60,6 +60,14 @@ pub enum CheckpointError {
         "the checkpoint file {file} {problem}. Restore it from a copy, or start afresh with `create_on_error`"
     )]
     Damaged { file: String, problem: String },
+    #[error(
+        "the checkpoint {place} ends with the batch at {}, but its job has saved the batch at {}, so it \
+         has lost its last files or is an old copy. Restore the files. Or remove {marker} to go on from \
+         here, which outputs the input since then again",
+        known.rfc3339(),
+        saved.rfc3339()
+    )]
+    Behind { place: String, known: Time, saved: Time, marker: String },
     #[error("the checkpoint file {file} has format version {version}, which needs a later release")]
     Version { file: String, version: u32 },
     #[error(

@@ -10,7 +10,12 @@ use microbeat_dstream::{
 /// [`Engine`] implements it. A graph with no state and no input to log needs only the four methods
 /// that have no default.
 pub trait BatchGraph {
-    /// Opens the outputs, and describes the graph. It is called first.
+    /// Says which checkpoint the run has, if it has one. It is called before `open`.
+    fn set_checkpoint_id(&mut self, id: u64) {
+        let _ = id;
+    }
+
+    /// Opens the outputs, and describes the graph.
     fn open(&mut self) -> Result<Outline, RunError>;
 
     /// Takes up where an earlier run ended, or begins afresh, and starts the sources. Returns
@@ -43,6 +48,10 @@ pub trait BatchGraph {
 }
 
 impl BatchGraph for Engine {
+    fn set_checkpoint_id(&mut self, id: u64) {
+        Engine::set_checkpoint_id(self, id);
+    }
+
     fn open(&mut self) -> Result<Outline, RunError> {
         Engine::open(self)
     }

@@ -37,6 +37,9 @@ pub(crate) fn start(
     graph: &mut impl BatchGraph,
     mut checkpoint: Option<&mut Checkpoint>,
 ) -> Result<Started, SchedulerError> {
+    if let Some(checkpoint) = &checkpoint {
+        graph.set_checkpoint_id(checkpoint.id());
+    }
     let outline = graph.open().map_err(SchedulerError::Start)?;
     let past = match &mut checkpoint {
         Some(checkpoint) => {

@@ -17,6 +17,7 @@ mod random_pipelines;
 mod recovery;
 mod released_sources;
 mod released_state;
+mod saving;
 mod simulation;
 mod sockets;
 mod storage;

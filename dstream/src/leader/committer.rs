@@ -6,15 +6,18 @@ use std::sync::Arc;
 use microbeat_clock::Time;
 use parking_lot::Mutex;
 
-use super::sink::Sink;
+use super::sink::{SavedBatch, Sink};
 use crate::batch::Batch;
 use crate::error::{BoxError, Flow};
 use crate::exchange::Packed;
+use crate::own_files::OwnFiles;
 use crate::worker::SinkContext;
 
 /// The half of a sink that runs on the leader. See [`Sink`] for the methods.
 pub(super) trait Committer: Send + Sync {
     fn open(&self, context: SinkContext) -> Result<Option<Time>, BoxError>;
+    fn last_saved(&self) -> Option<SavedBatch>;
+    fn own_files(&self) -> Vec<OwnFiles>;
     fn commit(&self, batch: Batch, parts: Vec<Packed>) -> Flow;
 }
 
@@ -33,6 +36,14 @@ impl<T, S> SharedSink<T, S> {
 impl<T, S: Sink<T>> Committer for SharedSink<T, S> {
     fn open(&self, context: SinkContext) -> Result<Option<Time>, BoxError> {
         self.sink.lock().open(context)
+    }
+
+    fn last_saved(&self) -> Option<SavedBatch> {
+        self.sink.lock().last_saved()
+    }
+
+    fn own_files(&self) -> Vec<OwnFiles> {
+        self.sink.lock().own_files()
     }
 
     fn commit(&self, batch: Batch, parts: Vec<Packed>) -> Flow {

@@ -38,6 +38,7 @@ pub struct Engine {
     /// After all that holds on to worker 0's mesh, which must be gone before the threads can end.
     pool: WorkerPool,
     graph: FrozenGraph,
+    checkpoint_id: Option<u64>,
     /// The time that slides are counted from.
     zero: Time,
     /// The batch that was closed last.
@@ -97,6 +98,7 @@ impl Engine {
             services,
             pool,
             graph: graph.clone(),
+            checkpoint_id: None,
             zero: Time::EPOCH,
             batch: Batch::default(),
             recovered: VecDeque::new(),
@@ -115,6 +117,11 @@ impl Engine {
         pool.first.serve()
     }
 
+    /// Says which checkpoint the run has, for [`SinkContext::checkpoint_id`]. Call it before `open`.
+    pub fn set_checkpoint_id(&mut self, id: u64) {
+        self.checkpoint_id = Some(id);
+    }
+
     /// Opens the sinks, and describes the graph.
     pub fn open(&mut self) -> Result<Outline, RunError> {
         let Services { plan, settings, meter, .. } = &self.services;
@@ -129,13 +136,17 @@ impl Engine {
                 }
             }
         }
+        let context =
+            SinkContext { checkpoint_id: self.checkpoint_id, ..SinkContext::of(&self.services) };
         let mut latest_output = None;
+        let mut last_saved = None;
         for (&node, committer) in &self.graph.committers {
-            let latest = meter.guard(node, || committer.open(SinkContext::of(&self.services)))?;
+            let latest = meter.guard(node, || committer.open(context.clone()))?;
             latest_output = latest_output.max(latest);
+            last_saved = last_saved.max(committer.last_saved());
         }
         let notices = self.graph.mailbox.notices();
-        Ok(Outline { stages: plan.stages(), signatures, latest_output, notices })
+        Ok(Outline { stages: plan.stages(), signatures, latest_output, last_saved, notices })
     }
 
     /// Builds the graph on all workers with its state, and starts the sources unless an earlier

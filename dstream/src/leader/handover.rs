@@ -7,6 +7,7 @@ use microbeat_clock::Time;
 use serde::{Deserialize, Serialize};
 
 use super::mailbox::Notices;
+use super::sink::SavedBatch;
 use crate::error::RunError;
 use crate::graph::StageInfo;
 use crate::state::{NamedChanges, StateChanges, StoredState};
@@ -22,6 +23,8 @@ pub struct Outline {
     pub signatures: BTreeMap<String, String>,
     /// The latest batch time that any of its sinks holds.
     pub latest_output: Option<Time>,
+    /// The latest batch that any of its sinks holds from a run with the same checkpoint.
+    pub last_saved: Option<SavedBatch>,
     /// What its sources and operators have to tell.
     pub notices: Notices,
 }

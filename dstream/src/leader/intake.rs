@@ -98,6 +98,10 @@ impl Intake {
     }
 
     pub(super) fn start_sources(&self, graph: &FrozenGraph) -> Result<(), RunError> {
+        let mut own_files = self.services.settings.own_files.clone();
+        for committer in graph.committers.values() {
+            own_files.extend(committer.own_files());
+        }
         for feed in &self.feeds {
             let label = self.services.plan.stage_of(feed.node).label();
             let context = SourceContext::new(
@@ -105,6 +109,7 @@ impl Intake {
                 &self.services.settings,
                 graph.mailbox.clone(),
                 self.watermarks.pacing_stamper(feed.node).is_some(),
+                &own_files,
             );
             feed.call(|planner| planner.start(context))?;
             for (partition, time) in self.watermarks.reached(feed.node) {

@@ -28,5 +28,5 @@ pub use handover::{
 };
 pub(crate) use mailbox::Mailbox;
 pub use mailbox::Notices;
-pub use sink::Sink;
+pub use sink::{SavedBatch, Sink};
 pub use source::{Demand, PartitionState, Source, SourceContext, StorageLevel, Supply};

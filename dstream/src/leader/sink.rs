@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::batch::Batch;
 use crate::error::BoxError;
+use crate::own_files::OwnFiles;
 use crate::worker::{Delivery, SinkContext, SinkWriter};
 
 /// An output in two phases: a [`SinkWriter`] on each worker prepares its part of a batch, then the
@@ -62,6 +63,18 @@ pub trait Sink<T>: Send + 'static {
         Ok(None)
     }
 
+    /// The latest batch that the destination holds from a run with this
+    /// [checkpoint](SinkContext::checkpoint_id). Asked after `open`. If the checkpoint does not know
+    /// that batch, it has lost files, and the job refuses to start.
+    fn last_saved(&self) -> Option<SavedBatch> {
+        None
+    }
+
+    /// What it writes in the local file system, so that the job's sources can pass over that.
+    fn own_files(&self) -> Vec<OwnFiles> {
+        Vec::new()
+    }
+
     /// Called in each other process of a cluster, after process 0 has opened the sink. An error
     /// fails the start, as it should if this process would write somewhere else.
     fn join(&mut self, context: SinkContext) -> Result<(), BoxError> {
@@ -77,4 +90,13 @@ pub trait Sink<T>: Send + 'static {
 
     /// Makes the batch visible, given one part for each worker, in their order.
     fn commit(&mut self, batch: Batch, parts: Vec<Self::Part>) -> Result<(), BoxError>;
+}
+
+/// A batch that a sink's destination holds. See [`Sink::last_saved`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SavedBatch {
+    /// Its time.
+    pub time: Time,
+    /// What shows that it was saved, such as a file's path. Removing that lets the job start.
+    pub marker: String,
 }

@@ -14,6 +14,7 @@ use crate::data::Data;
 use crate::error::BoxError;
 use crate::graph::Recovery;
 use crate::notice::{Notice, NoticeKind};
+use crate::own_files::OwnFiles;
 use crate::state::Changes;
 use crate::worker::{Backlog, Settings, SplitReader};
 
@@ -264,6 +265,7 @@ pub struct SourceContext {
     draining: bool,
     durable: bool,
     has_event_time: bool,
+    own_files: Arc<[OwnFiles]>,
 }
 
 impl fmt::Debug for SourceContext {
@@ -278,6 +280,7 @@ impl SourceContext {
         settings: &Settings,
         mailbox: Arc<Mailbox>,
         has_event_time: bool,
+        own_files: &[OwnFiles],
     ) -> Self {
         Self {
             label: label.into(),
@@ -286,6 +289,7 @@ impl SourceContext {
             draining: settings.draining,
             durable: settings.durable,
             has_event_time,
+            own_files: own_files.into(),
         }
     }
 
@@ -313,6 +317,12 @@ impl SourceContext {
     /// [how far they have come](Source::event_time_reached).
     pub fn has_event_time(&self) -> bool {
         self.has_event_time
+    }
+
+    /// What the job itself writes in the local file system: its output and its checkpoint. A source
+    /// that lists files must pass over these.
+    pub fn own_files(&self) -> &[OwnFiles] {
+        &self.own_files
     }
 
     /// Whether the job has a checkpoint.

@@ -1,10 +1,12 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::time::Duration;
 
 use microbeat_clock::{Clock, SystemClock};
 
 use crate::bad_record::OnBadRecord;
 use crate::control::Control;
+use crate::own_files::OwnFiles;
 
 /// How an [`Engine`](crate::Engine) runs.
 #[derive(Clone)]
@@ -18,6 +20,10 @@ pub struct Settings {
     pub on_bad_record: OnBadRecord,
     /// Whether input and changes of state are handed to the caller to be stored.
     pub durable: bool,
+    /// What the caller writes, such as a checkpoint. Sources are told of it, as of what sinks write.
+    pub own_files: Vec<OwnFiles>,
+    /// How long a sink waits for an earlier job to let go of its destination. Zero by default.
+    pub takeover_wait: Duration,
     /// Whether sources end once they are used up.
     pub draining: bool,
     /// For sources that pace themselves, and for refusing event times far in the future.
@@ -36,6 +42,8 @@ impl Settings {
             budget: 128 << 20,
             on_bad_record: OnBadRecord::Stop,
             durable: false,
+            own_files: Vec::new(),
+            takeover_wait: Duration::ZERO,
             draining: false,
             clock: Arc::new(SystemClock),
             seed: Self::random_seed(),

@@ -1,5 +1,7 @@
 //! The half of a sink that runs on every worker.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -71,6 +73,11 @@ pub struct SinkContext {
     pub run: u64,
     /// Whether the job has a checkpoint, so that a commit must survive a loss of power.
     pub durable: bool,
+    /// A random number that all runs with this checkpoint share. Only [`open`](crate::Sink::open) is
+    /// given it, and only if the job has a checkpoint.
+    pub checkpoint_id: Option<u64>,
+    /// How long to wait for an earlier job to let go of the destination.
+    pub takeover_wait: Duration,
     /// A sink that waits should give up once this [is aborted](Control::is_aborted).
     pub control: Control,
 }
@@ -81,6 +88,8 @@ impl SinkContext {
             worker: services.mesh.index,
             run: services.hasher().hash("run"),
             durable: services.settings.durable,
+            checkpoint_id: None,
+            takeover_wait: services.settings.takeover_wait,
             control: services.settings.control.clone(),
         }
     }

@@ -60,6 +60,11 @@ impl Image {
         }
     }
 
+    /// The time of the last batch that an output may have been given.
+    pub(super) fn last_batch(&self) -> Time {
+        self.sealed.as_ref().map_or(self.previous, |sealed| sealed.time)
+    }
+
     /// Leaves one put for each key that exists.
     pub(super) fn merge(&mut self) -> Result<(), CodecError> {
         for history in self.state.values_mut().flat_map(BTreeMap::values_mut) {

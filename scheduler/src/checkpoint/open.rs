@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use microbeat_clock::Time;
-use microbeat_dstream::{Outline, StateChanges, Storage};
+use microbeat_dstream::{Outline, OwnFiles, Settings, StateChanges, Storage};
 
 use super::compaction::Compactor;
 use super::file::{FileName, Flaw, Format};
@@ -20,6 +20,7 @@ use crate::error::CheckpointError;
 /// has accepted all that it holds.
 pub struct Checkpoint {
     storage: Arc<dyn Storage>,
+    id: u64,
     /// What was read, until the run adopts it.
     image: Image,
     format: Format,
@@ -55,7 +56,9 @@ impl Checkpoint {
         if format == Format::V1 && last > 0 {
             compactor.make_due();
         }
+        let stored_id = image.program.as_ref().and_then(|program| program.id);
         Ok(Self {
+            id: stored_id.unwrap_or_else(Settings::random_seed),
             end: if image.sealed.is_some() { LogEnd::InBatch } else { LogEnd::BetweenBatches },
             storage,
             image,
@@ -115,11 +118,32 @@ impl Checkpoint {
         self
     }
 
+    /// The files that a checkpoint has in `storage`, if that is a local directory.
+    pub fn own_files(storage: &dyn Storage) -> Option<OwnFiles> {
+        Some(OwnFiles::files_in(storage.local_dir()?, |name| {
+            let Some(name) = name.to_str() else { return false };
+            // A file that was set aside has a prefix that ends in a dash.
+            let original = name.rsplit('-').next().unwrap_or(name);
+            let is_set_aside =
+                name.starts_with("unreadable-") && FileName::parse(original).is_some();
+            name == "lock" || is_set_aside || FileName::parse(name).is_some()
+        }))
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
     /// Checks that a program can take over all that is stored, and hands that over.
     pub(crate) fn adopt(&mut self, interval: Duration, outline: &Outline) -> Outcome<Option<Past>> {
-        self.program =
-            Program { interval, zero: Time::EPOCH, signatures: outline.signatures.clone() };
+        self.program = Program {
+            id: Some(self.id),
+            interval,
+            zero: Time::EPOCH,
+            signatures: outline.signatures.clone(),
+        };
         self.check_torn_tail(outline.latest_output)?;
+        self.check_not_behind(outline)?;
         let mut image = std::mem::take(&mut self.image);
         let Some(stored) = image.program.take() else { return Ok(None) };
         if stored.interval != interval {
@@ -136,12 +160,24 @@ impl Checkpoint {
     /// A record that is cut short was never acknowledged, so no sink can hold its batch. If one
     /// does, the file was damaged later, and its input would be output twice.
     fn check_torn_tail(&self, latest_output: Option<Time>) -> Outcome {
-        let last_batch =
-            self.image.sealed.as_ref().map_or(self.image.previous, |sealed| sealed.time);
         match self.torn.iter().find(|name| matches!(name, FileName::Log(2..))) {
-            Some(&name) if latest_output > Some(last_batch) => {
+            Some(&name) if latest_output > Some(self.image.last_batch()) => {
                 Err(self.folder().flawed(name, Flaw::Torn))
             }
+            _ => Ok(()),
+        }
+    }
+
+    /// A batch is sealed before it is output. If a sink holds one that the log does not know, the
+    /// log has lost its end, and that batch's input would be output twice.
+    fn check_not_behind(&self, outline: &Outline) -> Outcome {
+        match &outline.last_saved {
+            Some(saved) if saved.time > self.image.last_batch() => Err(CheckpointError::Behind {
+                place: self.folder().place(),
+                known: self.image.last_batch(),
+                saved: saved.time,
+                marker: saved.marker.clone(),
+            }),
             _ => Ok(()),
         }
     }

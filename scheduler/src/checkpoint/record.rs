@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 /// The program that owns the checkpoint.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Program {
+    /// A random number by which sinks tell this checkpoint's batches from those of others. A
+    /// checkpoint of an earlier release gets one at its next start.
+    #[serde(default)]
+    pub(crate) id: Option<u64>,
     pub(crate) interval: Duration,
     pub(crate) zero: Time,
     /// What each source and stateful operator is, by name.

@@ -57,5 +57,5 @@ mod succession;
 mod tracked;
 mod tracker;
 
-pub use sink::{json_sink, text_sink};
+pub use sink::{FileSink, json_sink, text_sink};
 pub use source::Files;
