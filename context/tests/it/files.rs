@@ -58,3 +58,29 @@ fn a_bad_record_in_a_file_stops_the_job_with_its_batch_unseen() {
     assert_says(outcome.unwrap_err(), &[&source, "record 2 of", "only 1 of its 3 bytes"]);
     assert!(records.take_records().concat().is_empty());
 }
+
+#[test]
+fn records_carry_their_path_and_keep_it_in_a_replay_after_a_rotation() {
+    let input = tempfile::tempdir().unwrap();
+    let checkpoint = tempfile::tempdir().unwrap();
+    let path = |name| Text::from(input.path().join(name).to_str().unwrap());
+    append(&*path("a.log"), "1\nbad\n".to_owned() + &"2\n".repeat(5000));
+    append(&*path("b.gz"), gzip("3\n"));
+    let mut expected = vec![(path("a.log"), 1)];
+    expected.extend(vec![(path("a.log"), 2); 5000]);
+    expected.push((path("b.gz"), 3));
+
+    for crashes in [true, false] {
+        let job = resumed(conf(2).on_bad_record(OnBadRecord::Skip), 0, checkpoint.path());
+        let events = events(&job);
+        let records = job.input(Files::new(input.path(), Format::<u64>::json()).with_paths());
+        let captured = job.capture(&records);
+        records.foreach_batch(move |_, _| if crashes { Err("crash".into()) } else { Ok(()) });
+        assert_eq!(run_batches(&job, 1).is_err(), crashes);
+        assert_eq!(captured.take_records().concat(), expected);
+        if crashes {
+            assert_says(notices(&events), &["line 2 of", "a.log"]);
+            std::fs::rename(&*path("a.log"), &*path("a.log.1")).unwrap();
+        }
+    }
+}

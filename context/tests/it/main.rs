@@ -13,6 +13,7 @@ mod files;
 mod lifecycle;
 mod new_code;
 mod overload;
+mod own_files;
 mod random_pipelines;
 mod recovery;
 mod released_sources;

@@ -29,6 +29,8 @@ pub(crate) struct Port<T> {
     edge: Edge,
     worker: usize,
     key_order: KeyOrder,
+    /// Only a [collector](Self::collector) has this.
+    collected: Option<Vec<T>>,
 }
 
 impl<T: Data> Port<T> {
@@ -39,7 +41,35 @@ impl<T: Data> Port<T> {
         key_order: KeyOrder,
     ) -> Self {
         let meter = services.meter.clone();
-        Self { chunk: Vec::new(), consumers, meter, edge, worker: services.mesh.index, key_order }
+        Self {
+            chunk: Vec::new(),
+            consumers,
+            meter,
+            edge,
+            worker: services.mesh.index,
+            key_order,
+            collected: None,
+        }
+    }
+
+    /// A port of the same node that keeps what it is given, and counts none of it.
+    pub(super) fn collector<U>(&self) -> Port<U> {
+        Port {
+            chunk: Vec::new(),
+            consumers: Vec::new(),
+            meter: self.meter.clone(),
+            edge: self.edge,
+            worker: self.worker,
+            key_order: self.key_order,
+            collected: Some(Vec::new()),
+        }
+    }
+
+    /// All that a collector was given.
+    pub(super) fn into_collected(mut self) -> Vec<T> {
+        let mut records = self.collected.unwrap_or_default();
+        records.append(&mut self.chunk);
+        records
     }
 
     /// The origin of what the node emits as it closes: after all that it or its ancestors gave
@@ -163,6 +193,10 @@ impl<T: Data> Port<T> {
     pub(crate) fn forward(&mut self, origin: &Origin, chunk: &mut Vec<T>) -> Flow {
         let records = chunk.len() as u64;
         if records == 0 {
+            return Ok(());
+        }
+        if let Some(collected) = &mut self.collected {
+            collected.append(chunk);
             return Ok(());
         }
         if self.edge.tap == Tap::Main {

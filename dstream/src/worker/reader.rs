@@ -52,6 +52,22 @@ impl<T: Data> Emitter<'_, T> {
         self.port.give_all(self.origin, records)
     }
 
+    /// Runs a reader of another type of record, and returns its records instead of passing them on.
+    /// What it rejects goes to this stream's bad-record policy.
+    pub fn collect<U: Data>(
+        &mut self,
+        read: impl FnOnce(&mut Emitter<'_, U>) -> Result<(), BoxError>,
+    ) -> Result<Vec<U>, BoxError> {
+        let mut port = self.port.collector();
+        read(&mut Emitter {
+            port: &mut port,
+            origin: self.origin,
+            rejects: self.rejects,
+            services: self.services,
+        })?;
+        Ok(port.into_collected())
+    }
+
     /// Hands input that cannot become a record to the stream's bad-record policy.
     pub fn reject(
         &mut self,

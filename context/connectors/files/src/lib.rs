@@ -42,6 +42,7 @@ mod io;
 mod known_files;
 mod listing;
 mod open_file;
+mod own;
 mod pattern;
 mod plain;
 mod ranges;

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use crate::io::{failed_to, is_unreadable, none_if};
+use crate::own::OwnPlaces;
 use crate::pattern::{Levels, Pattern, Place, is_ignored};
 use crate::rotation::earlier_names;
 
@@ -32,7 +33,8 @@ pub(crate) struct Leftovers {
 }
 
 /// Visits the files that match, those that are named like their rotations, and any beside them whose
-/// inode is followed. A folder that is missing is empty, unless it is the root.
+/// inode is followed. A folder that is missing is empty, unless it is the root. What the job itself
+/// writes is passed over.
 pub(crate) fn list(
     pattern: &Pattern,
     is_followed: &dyn Fn(u64) -> bool,
@@ -40,7 +42,12 @@ pub(crate) fn list(
 ) -> io::Result<Leftovers> {
     let levels =
         pattern.levels.clone().map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
+    let own = OwnPlaces::locate(&pattern.own_files);
+    if own.has_target(&pattern.root, true) {
+        return Ok(Leftovers::default());
+    }
     let mut walk = Walk {
+        own,
         root: &pattern.root,
         levels: &levels,
         is_followed,
@@ -61,6 +68,7 @@ pub(crate) fn list(
 }
 
 struct Walk<'a> {
+    own: OwnPlaces<'a>,
     root: &'a Path,
     levels: &'a Levels,
     is_followed: &'a dyn Fn(u64) -> bool,
@@ -108,6 +116,14 @@ impl Walk<'_> {
         let metadata =
             if kind.is_symlink() { fs::metadata(entry.path()) } else { entry.metadata() };
         let metadata = metadata.map_err(|error| failed_to("examine", &entry.path())(error))?;
+        let is_own = if kind.is_symlink() {
+            self.own.has_target(&entry.path(), metadata.is_dir())
+        } else {
+            self.own.has_entry(|| self.root.join(folder), &name, metadata.is_dir())
+        };
+        if is_own {
+            return Ok(());
+        }
         if metadata.is_file() {
             if kind.is_symlink() && matches {
                 self.note_link(&entry.path(), folder.join(&name));
@@ -115,7 +131,11 @@ impl Walk<'_> {
             (self.visit)(ListedFile { name: folder.join(name), metadata, matches, link: None });
         } else if metadata.is_dir() && !inside.is_empty() {
             self.folder(&folder.join(name), &inside)?;
-        } else if metadata.is_dir() && self.levels.takes_every_file(place) && !is_ignored(&name) {
+        } else if metadata.is_dir()
+            && self.levels.takes_every_file(place)
+            && !is_ignored(&name)
+            && !self.own.explains_folder(&entry.path(), &metadata)
+        {
             self.leftovers.other_folders.push(folder.join(name));
         }
         Ok(())

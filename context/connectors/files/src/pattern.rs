@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
+use microbeat_dstream::OwnFiles;
 
 #[derive(Clone)]
 pub(crate) struct Pattern {
@@ -14,6 +15,8 @@ pub(crate) struct Pattern {
     pub(crate) root: PathBuf,
     /// An invalid glob fails the first listing.
     pub(crate) levels: Result<Arc<Levels>, globset::Error>,
+    /// What the job itself writes, which is never input. It is known once the source has started.
+    pub(crate) own_files: Vec<OwnFiles>,
 }
 
 /// The steps from the root to a file. The last two are those of any directory that the pattern names.
@@ -37,7 +40,7 @@ impl Pattern {
         let below_root = given.strip_prefix(root).unwrap_or(&given);
         let levels = Levels::new(below_root, given.is_file()).map(Arc::new);
         let root = if is_empty(root) && !is_empty(&given) { ".".into() } else { root.to_owned() };
-        Self { given, root, levels }
+        Self { given, root, levels, own_files: Vec::new() }
     }
 }
 

@@ -61,7 +61,7 @@ impl<T: Data> SplitReader<FileSplit, T> for FileReader<T> {
             };
             format!("{position} of {}", path.display())
         };
-        self.parser.parse(&split.content.info, &self.bytes, &mut locate, out)
+        self.parser.parse_named(&path.display(), &split.content.info, &self.bytes, &mut locate, out)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use microbeat_dstream::{
     Backlog, BoxError, Changes, Data, Demand, NoticeKind, PartitionState, Recovery, Source,
-    SourceContext, SplitReader, Supply, Time,
+    SourceContext, SplitReader, Supply, Text, Time,
 };
 use microbeat_formats::{BlockInfo, Format, Parser};
 
@@ -27,7 +27,7 @@ const SMALL_BACKLOG_BYTES: u64 = 1 << 20;
 ///
 /// `path` is a directory, a file, or a glob pattern such as `logs/**/*.log`. Files are read oldest
 /// first and then by name, and gzip, zstd, bzip2 and xz are decompressed. Names that start with `.`
-/// or `_` or end in `.tmp` or `._COPYING_` are ignored.
+/// or `_` or end in `.tmp` or `._COPYING_` are ignored, and so are the job's own saved files and checkpoint.
 ///
 /// Each line is read once, also when its file is renamed, rotated, compressed or replaced by a longer
 /// copy, and when the whole directory moves. Any other file counts, however equal it is to another.
@@ -81,6 +81,30 @@ impl<T> Files<T> {
 }
 
 impl<T: Data> Files<T> {
+    /// Pairs each record with the path that its file had when the record was read. The path begins
+    /// as the one given to [`new`](Self::new) does, and a replay gives the same one.
+    ///
+    /// ```
+    /// # use microbeat_dstream::{DStream, DStreamGraph, Text};
+    /// # use microbeat_files::Files;
+    /// # use microbeat_formats::Format;
+    /// # let graph = DStreamGraph::new(std::time::Duration::from_secs(1));
+    /// let lines: DStream<(Text, Text)> = graph.input(Files::new("logs", Format::text()).with_paths());
+    /// let lines_per_file = lines.map(|(path, _)| path).count_by_value();
+    /// ```
+    pub fn with_paths(self) -> Files<(Text, T)> {
+        Files {
+            parser: self.parser.with_input_names(),
+            skip_existing: self.skip_existing,
+            tracker: self.tracker,
+            is_new: self.is_new,
+            open_file: self.open_file,
+            in_step: self.in_step,
+            bytes_read: self.bytes_read,
+            context: self.context,
+        }
+    }
+
     /// Gives `None` if the file has changed since the last look, so that another must find it.
     fn open(&mut self, id: FileId, context: &SourceContext) -> io::Result<Option<OpenFile>> {
         if self.tracker.files.get(id).is_some_and(|tracked| !tracked.is_gone()) {
@@ -201,6 +225,7 @@ impl<T: Data> Source for Files<T> {
 
     fn start(&mut self, context: SourceContext) -> Result<(), BoxError> {
         self.parser.check()?;
+        self.tracker.pattern.own_files = context.own_files().to_vec();
         self.tracker.scan(&context, &|_| false)?;
         if self.skip_existing && self.is_new {
             self.skip_queued_files(&context)?;

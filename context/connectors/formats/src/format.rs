@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
@@ -70,7 +71,7 @@ impl<T: Data> Format<T> {
     ) -> Self {
         Self(Parser {
             framing: Framing::Lines { encoding: UTF_8, max_line: DEFAULT_MAX_LINE },
-            parse_block: Arc::new(move |framing, block, locate, out| {
+            parse_block: Arc::new(move |_, framing, block, locate, out| {
                 lines::parse_block(framing, block, &parse, locate, out)
             }),
         })
@@ -98,6 +99,7 @@ impl<T> From<Format<T>> for Parser<T> {
 }
 
 fn parse_fixed_length(
+    _: &dyn Display,
     framing: Framing,
     block: &[u8],
     locate: &mut Locate<'_>,

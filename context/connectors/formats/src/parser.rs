@@ -1,6 +1,7 @@
+use std::fmt::Display;
 use std::sync::Arc;
 
-use microbeat_dstream::{BoxError, Data, Emitter};
+use microbeat_dstream::{BoxError, Data, Emitter, Text};
 
 use crate::block::BlockInfo;
 use crate::framing::Framing;
@@ -8,7 +9,8 @@ use crate::framing::Framing;
 /// Says where a record is, for a message, from its index in its block.
 pub type Locate<'a> = dyn FnMut(u64) -> String + 'a;
 
-type ParseBlock<T> = dyn Fn(Framing, &[u8], &mut Locate<'_>, &mut Emitter<'_, T>) -> Result<(), BoxError>
+/// Its first argument is the name of the input.
+type ParseBlock<T> = dyn Fn(&dyn Display, Framing, &[u8], &mut Locate<'_>, &mut Emitter<'_, T>) -> Result<(), BoxError>
     + Send
     + Sync;
 
@@ -40,6 +42,22 @@ impl<T: Data> Parser<T> {
         info.framing(self.framing)
     }
 
+    /// Pairs each record with the name that [`parse_named`](Self::parse_named) is given.
+    pub fn with_input_names(self) -> Parser<(Text, T)> {
+        Parser {
+            framing: self.framing,
+            parse_block: Arc::new(move |input, framing, block, locate, out| {
+                let records =
+                    out.collect(|out| (self.parse_block)(input, framing, block, locate, out))?;
+                let name = Text::from(input.to_string().as_str());
+                for record in records {
+                    out.emit((name.clone(), record))?;
+                }
+                Ok(())
+            }),
+        }
+    }
+
     /// Emits a block's records, and rejects its bad ones.
     pub fn parse(
         &self,
@@ -48,10 +66,22 @@ impl<T: Data> Parser<T> {
         locate: &mut Locate<'_>,
         out: &mut Emitter<'_, T>,
     ) -> Result<(), BoxError> {
+        self.parse_named(&"", info, bytes, locate, out)
+    }
+
+    /// Like [`parse`](Self::parse), for a block of an input that has a name, such as a file.
+    pub fn parse_named(
+        &self,
+        input: &dyn Display,
+        info: &BlockInfo,
+        bytes: &[u8],
+        locate: &mut Locate<'_>,
+        out: &mut Emitter<'_, T>,
+    ) -> Result<(), BoxError> {
         out.weigh(bytes.len());
         match info.defect() {
             Some(cause) => out.reject(locate(0), cause, bytes),
-            None => (self.parse_block)(self.framing_of(info), bytes, locate, out),
+            None => (self.parse_block)(input, self.framing_of(info), bytes, locate, out),
         }
     }
 }
