@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use microbeat_dstream::{Control, DirStorage};
 
 use super::layout::Layout;
-use super::part::is_at;
+use super::removals::is_at;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 

@@ -7,6 +7,7 @@ mod layout;
 mod lock;
 mod part;
 mod publisher;
+mod removals;
 mod writer;
 
 use std::ffi::OsStr;

@@ -3,15 +3,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use microbeat_dstream::DirStorage;
 
+use super::removals::{despite_removals, is_at};
 use crate::io::none_if;
-
-/// A step is tried so many times if what it has just made is removed under it.
-const MAX_ATTEMPTS: usize = 16;
 
 /// Where a part belongs.
 #[derive(Clone)]
@@ -68,21 +65,4 @@ impl Part {
     fn sync(&self) -> io::Result<()> {
         if self.place.durable { self.file.sync_all() } else { Ok(()) }
     }
-}
-
-/// Whether `path` still leads to `file`.
-pub(super) fn is_at(file: &File, path: &Path) -> io::Result<bool> {
-    let Some(there) = none_if(ErrorKind::NotFound, fs::metadata(path))? else { return Ok(false) };
-    let open = file.metadata()?;
-    Ok(there.dev() == open.dev() && there.ino() == open.ino())
-}
-
-/// Runs `step` again while it fails because a file or a directory has vanished.
-pub(super) fn despite_removals<T>(mut step: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    for _ in 1..MAX_ATTEMPTS {
-        if let Some(value) = none_if(ErrorKind::NotFound, step())? {
-            return Ok(value);
-        }
-    }
-    step()
 }

@@ -18,7 +18,8 @@ use microbeat_dstream::{Batch, DirStorage, SavedBatch, SinkContext, Time};
 
 use super::layout::{BatchId, Entry, Layout};
 use super::lock::PrefixLock;
-use super::part::{Part, despite_removals};
+use super::part::Part;
+use super::removals::despite_removals;
 use crate::io::none_if;
 
 pub(super) struct Publisher {
