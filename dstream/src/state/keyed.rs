@@ -10,6 +10,7 @@ use microbeat_clock::Time;
 
 use super::changes::{self, Changes, NamedChanges};
 use super::dirty_keys::{ChangedKeys, DirtyKeys};
+use super::list::ItemId;
 use super::table::{StateTable, StoredViews, equal_keys, hand_over};
 use super::timer_queue::{Queued, TimerQueue};
 use super::view::{KeyState, ViewWriter};
@@ -220,8 +221,12 @@ impl<K: Key, S: KeyState> KeyedTable<K, S> {
         let mut key_check = FieldCheck::default();
         let mut value_check = FieldCheck::default();
         let mut renamed = Changes::default();
-        for stored_entry in stored.entries(S::VIEWS[index]) {
-            let changes::Entry { key: entry_key, value } = stored_entry?;
+        let mut entries: Vec<_> = stored.entries(S::VIEWS[index]).collect::<Result<_, _>>()?;
+        // A list is stored in no order, and to insert into the middle of a long one is slow.
+        if entries.first().is_some_and(|entry| ItemId::in_entry_key(entry.key).is_some()) {
+            entries.sort_by_cached_key(|entry| ItemId::in_entry_key(entry.key));
+        }
+        for changes::Entry { key: entry_key, value } in entries {
             let (key, id) = codec::decode_first::<K>(entry_key)?;
             if !stored.router.owns(&key) {
                 continue;

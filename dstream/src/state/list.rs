@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use microbeat_clock::Time;
+use serde::de::IgnoredAny;
 use smallvec::SmallVec;
 
 use super::view::{View, ViewWriter};
@@ -42,6 +43,12 @@ impl ItemId {
         buffer.clear();
         buffer.extend_from_slice(key);
         codec::encode(&(self.time, self.sequence), buffer)
+    }
+
+    /// The id at the end of an entry's key, if it is an entry of a list.
+    pub(super) fn in_entry_key(entry_key: &[u8]) -> Option<Self> {
+        let (IgnoredAny, id) = codec::decode_first(entry_key).ok()?;
+        Self::decode(id).ok()
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
