@@ -200,7 +200,9 @@ impl<G: BatchGraph> EventLoop<'_, G> {
                 Planned::Batch(time) => self.batches.run(Batch::at(time), due, None)?,
                 Planned::Gap(first, last) => {
                     log::warn!(
-                        "too many ticks were missed: jumping the batch times from {first} to {last}"
+                        "too many ticks were missed: jumping the batch times from {} to {}",
+                        first.rfc3339(),
+                        last.rfc3339()
                     );
                     self.batches.bus.post(Event::Gap { first, last })?;
                 }

@@ -45,7 +45,9 @@ pub(crate) fn start(
         Some(checkpoint) => {
             let past = checkpoint.adopt(options.interval, &outline)?;
             match &past {
-                Some(past) => log::info!("resuming after the batch at {}", past.resume.previous),
+                Some(past) => {
+                    log::info!("resuming after the batch at {}", past.resume.previous.rfc3339())
+                }
                 None => log::info!("the checkpoint is empty: starting afresh"),
             }
             past

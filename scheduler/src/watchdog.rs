@@ -32,8 +32,9 @@ impl Watchdog {
                     && began.elapsed() > *patience
                 {
                     log::warn!(
-                        "{label} is overdue: it has spent {:.1?} on the batch at {time}",
-                        began.elapsed()
+                        "{label} is overdue: it has spent {:.1?} on the batch at {}",
+                        began.elapsed(),
+                        time.rfc3339()
                     );
                     *patience = 2 * began.elapsed();
                 }

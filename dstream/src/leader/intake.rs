@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use jiff::SignedDuration;
 use microbeat_clock::Time;
 
 use super::feed::{Feed, Permit};
@@ -329,7 +330,10 @@ impl Intake {
                  longer `idle_after` waits for partitions that are silent or empty, and more disorder \
                  in `event_time` leaves room for new ones"
             }
-            Some(_) => "More disorder in `event_time` prevents the next",
+            Some(_) => {
+                "An earlier record of that partition had a later time. More disorder in `event_time` \
+                 prevents the next"
+            }
             None => {
                 "If an input was idle, a longer `idle_after` waits for it. Otherwise more disorder in \
                  `event_time` prevents the next, and so does giving event times before the shuffle \
@@ -337,9 +341,9 @@ impl Intake {
             }
         };
         let cause = format!(
-            "its event time, {}, is {:?} behind the watermark, {}. {reason}",
+            "its event time, {}, is {:#} behind the watermark, {}. {reason}",
             time.rfc3339(),
-            watermark.since(time),
+            SignedDuration::try_from(watermark.since(time)).unwrap_or(SignedDuration::MAX),
             watermark.rfc3339()
         );
         let operator = plan.stage_of(node).label();

@@ -256,7 +256,10 @@ fn has_been_silent_enough(
         return silence >= Some(idle_after.unwrap_or(DEFAULT_IDLE_AFTER));
     };
     if source.waiting.is_empty() {
-        return unchanged_for >= DEFAULT_IDLE_AFTER || silence >= Some(COMPLETE_IDLE_AFTER);
+        // Drains may be so short that their silences would never add up.
+        let is_passed_by = source.is_draining && silence.is_some();
+        let old_enough = if is_passed_by { COMPLETE_IDLE_AFTER } else { DEFAULT_IDLE_AFTER };
+        return unchanged_for >= old_enough || silence >= Some(COMPLETE_IDLE_AFTER);
     }
     // In a backlog, to wait for each file that is finished would keep all windows open. A drain may
     // be over within seconds, so there one silent batch is enough.

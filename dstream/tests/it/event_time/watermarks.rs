@@ -157,6 +157,19 @@ fn a_source_that_fails_has_not_ended() {
 }
 
 #[test]
+fn a_finished_file_does_not_hold_the_watermark_through_short_drains() {
+    let mut job = Job::new(|events, _| by_start(&count_tens(&keyed(events, 0))));
+    job.settings.draining = true;
+    job.restart(2);
+    job.left.write(0, [5]);
+    job.left.set_state(0, PartitionState::Complete { unchanged_for: secs(6) });
+    assert_eq!(job.batch(), []);
+    job.restart(2);
+    job.left.write(1, [50]);
+    assert_eq!(job.batch(), [(0, 1)]);
+}
+
+#[test]
 fn a_drain_with_a_checkpoint_ends_no_partition() {
     for state in [PartitionState::Open, PartitionState::Complete { unchanged_for: secs(1) }] {
         let mut job = Job::new(|events, _| by_start(&count_tens(&keyed(events, 0))));
