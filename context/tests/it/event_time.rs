@@ -1,13 +1,14 @@
 //! Event time through the scheduler and on real files. `dstream` tests its rules.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::sync::Arc;
 
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 use proptest::{collection::vec, prelude::*};
 
 use crate::files::append;
+use crate::simulation::Simulated;
 use crate::*;
 
 /// A time in seconds, a key, and a number that no other has.
@@ -26,7 +27,8 @@ pub(crate) fn all_operators(events: &DStream<Happening>, size: u32, slide: u32) 
     let keyed = events
         .event_time(|event| at(event.0), SECOND * DISORDER as u32)
         .map(|(time, key, id)| (key, (time, id)));
-    let (ids, size) = (keyed.map(|(key, (_, id))| (key, id)), SECOND * size);
+    let ids = keyed.map(|(key, (_, id))| (key, id));
+    let size = SECOND * size;
     let sums = |kind: u8, windows| {
         let sums = ids.reduce_by_key(windows, |a, b| a + b).named(kind.to_string());
         sums.map(move |(span, key, sum)| {
@@ -46,15 +48,17 @@ pub(crate) fn all_operators(events: &DStream<Happening>, size: u32, slide: u32) 
 
 /// Sorts, then groups.
 pub(crate) fn model(events: &[Happening], size: u32, slide: u32) -> Vec<Row> {
-    let (size, slide, mut sorted, mut rows) =
-        (i64::from(size), i64::from(slide.min(size)), events.to_vec(), Vec::<Row>::new());
+    let slide = i64::from(slide.min(size));
+    let size = i64::from(size);
+    let mut rows = Vec::<Row>::new();
+    let mut sorted = events.to_vec();
     sorted.sort_by_key(|&(time, key, _)| (key, time));
     let mut windows = BTreeMap::new();
     for &(time, key, id) in &sorted {
         for (kind, slide) in [(0, size), (1, slide)] {
-            (time - size + 1..=time)
-                .filter(|start| start % slide == 0)
-                .for_each(|start| *windows.entry((kind, key, start)).or_default() += id);
+            for start in (time - size + 1..=time).filter(|start| start % slide == 0) {
+                *windows.entry((kind, key, start)).or_default() += id;
+            }
         }
         let partners = sorted.iter().filter(|other| {
             id % 2 == 0 && other.2 % 2 == 1 && other.1 == key && (other.0 - time).abs() <= size
@@ -78,9 +82,11 @@ pub(crate) fn model(events: &[Happening], size: u32, slide: u32) -> Vec<Row> {
 /// Batches of events that are out of order by no more than is allowed.
 pub(crate) fn histories() -> impl Strategy<Value = Vec<Vec<Happening>>> {
     vec(vec((0..4_i64, 0..=DISORDER, 0..3_u8), 0..8), 1..8).prop_map(|batches| {
-        let (mut latest, mut id) = (-20, 0);
+        let mut latest = -20;
+        let mut id = 0;
         let mut event = |(step, delay, key)| {
-            (latest, id) = (latest + step, id + 1);
+            latest += step;
+            id += 1;
             (latest - delay, key, id)
         };
         batches.into_iter().map(|batch| batch.into_iter().map(&mut event).collect()).collect()
@@ -97,15 +103,20 @@ proptest! {
     fn results_equal_sort_then_group_for_any_cuts_workers_and_restarts(
         mut batches in histories(), size in 1..7_u32, slide in 1..5_u32, runs in vec((1..4_usize, 1..4_usize), 9),
     ) {
-        let (expected, disk) = (model(&batches.concat(), size, slide), std::sync::Arc::<crate::simulation::Simulated>::default());
+        let expected = model(&batches.concat(), size, slide);
+        let disk = Arc::<Simulated>::default();
         batches.push(vec![CLOSER]);
-        let (mut rows, mut now) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut now = 0;
         for (workers, length) in runs {
             let input: Vec<_> = batches.drain(..length.min(batches.len())).collect();
-            let (job, ticks) = (TestJob::starting_at(conf(workers), SECOND, at(now)).unwrap(), input.len());
+            let ticks = input.len();
+            let job = TestJob::starting_at(conf(workers), SECOND, at(now)).unwrap();
             job.checkpoint_to(disk.clone()).unwrap();
             let output = job.capture(&all_operators(&job.queue_stream(input), size, slide));
-            job.start().and_then(|()| job.advance(ticks)).and_then(|()| job.stop_now()).unwrap();
+            job.start().unwrap();
+            job.advance(ticks).unwrap();
+            job.stop_now().unwrap();
             rows.extend(output.take_records().concat());
             now += ticks as i64;
         }
@@ -115,13 +126,21 @@ proptest! {
 
     #[test]
     fn the_end_of_input_emits_all_that_is_open_and_frees_it(batches in histories(), size in 1..7_u32, slide in 1..5_u32) {
-        let (job, expected) = (job(2), model(&batches.concat(), size, slide));
-        let (output, events) = (job.capture(&all_operators(&job.queue_stream(batches), size, slide)), events(&job));
-        job.start().and_then(|()| job.stop_gracefully()).unwrap();
+        let expected = model(&batches.concat(), size, slide);
+        let job = job(2);
+        let output = job.capture(&all_operators(&job.queue_stream(batches), size, slide));
+        let events = events(&job);
+        job.start().unwrap();
+        job.stop_gracefully().unwrap();
         let mut rows = output.take_records().concat();
         rows.sort();
         prop_assert_eq!(rows, expected);
-        let last = events.try_iter().filter_map(|event| if let Event::BatchCompleted(batch) = event { Some(batch) } else { None }).last();
+        let mut last = None;
+        for event in events.try_iter() {
+            if let Event::BatchCompleted(batch) = event {
+                last = Some(batch);
+            }
+        }
         prop_assert!(last.unwrap().stages.iter().all(|stage| stage.state_size == 0));
     }
 }
@@ -137,14 +156,14 @@ fn minutes(seconds: &DStream<i64>) -> Minutes {
 
 #[test]
 fn a_backlog_of_files_makes_nothing_late() {
-    let (dir, job) = (tempfile::tempdir().unwrap(), job(3));
-    let write = |name: &str| {
+    let dir = tempfile::tempdir().unwrap();
+    let job = job(3);
+    for name in ["a", "b", "c"] {
         append(
-            Path::new(dir.path()).join(name),
-            (0..600).map(|second| format!("{second}\n")).collect::<String>(),
-        )
-    };
-    ["a", "b", "c"].into_iter().for_each(write);
+            dir.path().join(name),
+            String::from_iter((0..600).map(|second| format!("{second}\n"))),
+        );
+    }
     let counts = job.capture(
         &minutes(&job.input(Files::new(dir.path(), Format::json())).max_rate(250))
             .map(|(_, (), count)| count),
@@ -155,7 +174,8 @@ fn a_backlog_of_files_makes_nothing_late() {
 
 #[test]
 fn a_file_that_grows_while_another_is_read_is_waited_for() {
-    let (dir, job) = (tempfile::tempdir().unwrap(), job(1));
+    let dir = tempfile::tempdir().unwrap();
+    let job = job(1);
     append(dir.path().join("a"), "0\n");
     append(dir.path().join("b"), "0\n100\n200\n300\n");
     let late = job

@@ -38,9 +38,10 @@ pub(super) fn settle(
     }
     let was_read = original.map_or(intake.batch.was_read, |original| original.was_read);
     let logged = original.and_then(|original| original.progress.as_ref());
-    let format_1 = original
-        .filter(|_| logged.is_none())
-        .map(|original| format_1_lanes(services, intake, original));
+    let format_1 = match original {
+        Some(original) if logged.is_none() => Some(format_1_lanes(services, intake, original)),
+        _ => None,
+    };
 
     if was_read && original.is_some() {
         let stampers = logged.map(|logged| &logged.stampers);

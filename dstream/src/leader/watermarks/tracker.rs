@@ -106,7 +106,7 @@ impl Watermarks {
             let has_run = |source: NodeId| stored.contains_key(self.plan.stage_of(source).name());
             let direct = stamper.direct.iter_mut().filter(|(source, _)| has_run(**source));
             let any_has_run = self.plan.sources_of(node).into_iter().any(has_run);
-            let shuffled = stamper.shuffled.as_mut().filter(|_| any_has_run);
+            let shuffled = if any_has_run { stamper.shuffled.as_mut() } else { None };
             for input in direct.map(|(_, input)| input).chain(shuffled) {
                 input.load(&views.remove(&input.view).unwrap_or_default())?;
             }
