@@ -97,7 +97,8 @@ fn the_slower_of_two_growing_files_is_waited_for() {
 fn a_last_line_that_is_held_back_holds_the_watermark() {
     let dir = tempfile::tempdir().unwrap();
     let job = job(2);
-    let counts = window_counts(&job, &stamped(&seconds_in(&job, dir.path())));
+    let files = Files::new(dir.path(), Format::<i64>::json()).settle_after(HOUR / 2);
+    let counts = window_counts(&job, &stamped(&job.input(files)));
     append(dir.path().join("a"), "1\n2");
     append(dir.path().join("only a tail"), "3");
     append(dir.path().join("b"), "100\n");

@@ -199,10 +199,13 @@ impl World {
         let copy = self.shift_rotations();
         fs::copy(self.log(), copy).unwrap();
         if is_seen_between {
-            // No file keeps this line, so the job must see it now, and a crash must not need it.
+            // No file keeps these lines, so the job must see them now, and a replay must not need them.
             self.batch();
-            self.write(1, false);
-            self.batch();
+            self.write(2, true);
+            self.crash(true);
+            // The rest of the last line goes the way of the truncation.
+            self.unwritten.clear();
+            self.expected.pop();
         }
         let length = fs::metadata(self.log()).unwrap().len();
         let log = File::create(self.log()).unwrap();

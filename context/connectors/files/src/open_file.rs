@@ -16,7 +16,7 @@ use crate::file_id::FileId;
 use crate::io::failed_to;
 use crate::plain::PlainFile;
 use crate::ranges::RangeReader;
-use crate::split::{Content, FileSplit, Portion};
+use crate::split::{Content, FILE_SPLIT_BYTES, FileSplit, Portion};
 use crate::stranger::open_inode;
 use crate::tracked::TrackedFile;
 
@@ -118,8 +118,8 @@ impl OpenFile {
         context: &SourceContext,
     ) -> io::Result<bool> {
         // With a checkpoint, the next drain can take a line whole that this one would tear.
-        let is_torn =
-            context.is_durable() && tracked.is_listed() && tracked.ends_like_a_full_buffer();
+        let may_go_on = settle_after.is_some() || tracked.ends_like_a_full_buffer();
+        let is_torn = context.is_durable() && tracked.is_listed() && may_go_on;
         if context.is_draining() && !is_torn {
             return Ok(true);
         }
@@ -176,8 +176,7 @@ impl OpenFile {
             tracked.is_used_up = !tracked.has_tail && tracked.size == self.size;
             if tracked.has_tail && context.is_draining() {
                 let message = format!(
-                    "{} ends in the middle of a line, as its writer's buffer did, so that line is \
-                     left for the next run",
+                    "{} ends in the middle of a line, which is left for the next run",
                     self.path.display()
                 );
                 context.notify(NoticeKind::InputSkipped, message);
@@ -187,8 +186,8 @@ impl OpenFile {
         };
 
         // A file with no name cannot be found again, and the end of a log may be in no rotation of it.
-        let is_end_of_log =
-            tracked.is_live_log() && content.range.end == self.size && context.is_durable();
+        let is_near_end = self.size.saturating_sub(content.range.start) <= FILE_SPLIT_BYTES as u64;
+        let is_end_of_log = tracked.is_live_log() && is_near_end && context.is_durable();
         if self.compression.is_none() && (is_end_of_log || !tracked.is_listed()) {
             content.keep(RangeReader::default().read(&self.file, None, content.range.clone())?);
         } else if !tracked.is_listed() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use microbeat_dstream::{BoxError, Data, Emitter, SplitReader};
-use microbeat_formats::{Framing, Parser};
+use microbeat_formats::{BlockInfo, Framing, Parser};
 
 use crate::cursor::Missed;
 use crate::file_id::FileId;
@@ -148,14 +148,21 @@ impl<T: Data> FileReader<T> {
         }
         let framing = self.parser.framing();
         let Some(found) = self.replay.find(split, checksum, path, &self.pattern, framing)? else {
-            let problem = if path.exists() { "has changed" } else { "is gone" };
+            let is_gone = !path.exists();
             let message = format!(
-                "{} {problem}, and no rotation of it has the bytes that an uncommitted batch must read \
-                 again. Put it back as it was, or give up this source's position and that input with \
-                 `discard_state`",
-                path.display()
+                "{} {}, and no rotation of it has the bytes that an uncommitted batch must read again. \
+                 Put it back as it was, or give up this source's position with `discard_state`, which \
+                 reads all files anew",
+                path.display(),
+                if is_gone { "is gone" } else { "has changed" }
             );
-            return Err(message.into());
+            if is_gone {
+                return Err(message.into());
+            }
+            // What was written between a copy and a truncation is nowhere, so there must be a way on.
+            split.content.info = BlockInfo::defective(framing, message);
+            self.bytes.clear();
+            return Ok(());
         };
         self.bytes = found.bytes;
         split.file = found.file;

@@ -14,7 +14,7 @@ use crate::file_id::{FileId, Inode};
 use crate::io::{failed_to, is_unreadable};
 use crate::known_files::KnownFiles;
 use crate::listing::{self, Leftovers, ListedFile};
-use crate::pattern::Pattern;
+use crate::pattern::{Pattern, is_ignored};
 use crate::rotation::earlier_names;
 use crate::stranger::open_inode;
 use crate::tracked::TrackedFile;
@@ -172,9 +172,10 @@ impl Scan<'_> {
         let tracked = self.files.edit(id);
         if tracked.cursor.name != listed.name.as_os_str() {
             self.vacated.note(&mut tracked.cursor);
-            if tracked.cursor.log.is_none()
-                && is_among(&tracked.cursor.name, &listed.earlier_names())
-            {
+            // logrotate's `renamecopy` goes by way of a name that ends in `.tmp`.
+            let is_rotated = is_among(&tracked.cursor.name, &listed.earlier_names())
+                || listed.name.file_name().is_some_and(is_ignored);
+            if is_rotated && tracked.cursor.log.is_none() {
                 tracked.cursor.log = Some(tracked.cursor.name.clone());
             }
         }

@@ -67,6 +67,13 @@ impl Stranger {
         !head.is_empty()
     }
 
+    pub(crate) fn is_archive_cut_short(&self) -> bool {
+        let Some(compression) = self.compression else { return false };
+        let mut content = Decoder::new(compression, self.file.clone(), self.size);
+        io::copy(&mut content, &mut io::sink())
+            .is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof)
+    }
+
     pub(crate) fn compare(&self, read: Fingerprint, head: &Head) -> io::Result<Likeness> {
         if read.matches(&self.file)? {
             return Ok(Likeness::Continues);

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -17,6 +17,7 @@ use crate::file_id::FileId;
 use crate::fingerprint::Fingerprint;
 use crate::io::{failed_to, is_unreadable};
 use crate::listing::{Leftovers, ListedFile};
+use crate::pattern::is_ignored;
 use crate::scan::{Scan, is_among, supersede};
 use crate::stranger::{Likeness, Stranger, open_inode};
 use crate::tracked::inode_change_time;
@@ -72,11 +73,13 @@ impl Undecided {
         wait
     }
 
-    fn may_be_unfinished(&self, listed: &ListedFile) -> bool {
-        let wait = self.wait_of(listed);
+    fn is_recent(&self, listed: &ListedFile) -> bool {
         let age = inode_change_time(&listed.metadata).elapsed().unwrap_or_default();
-        age.max(wait.began.elapsed()) < LONGEST_WAIT
-            && wait.has_this_size_since.elapsed() < COPY_PAUSE
+        age.max(self.wait_of(listed).began.elapsed()) < LONGEST_WAIT
+    }
+
+    fn may_be_unfinished(&self, listed: &ListedFile) -> bool {
+        self.is_recent(listed) && self.wait_of(listed).has_this_size_since.elapsed() < COPY_PAUSE
     }
 }
 
@@ -342,20 +345,51 @@ impl<'a, 'scan> Succession<'a, 'scan> {
         }
 
         let is_copy = self.may_copy_any(claimant, &relatives)?;
-        if is_copy && self.before.may_be_unfinished(listed) {
+        if is_copy && (self.before.may_be_unfinished(listed) || self.is_stalled_archive(listed)?) {
             return Ok(Verdict::Wait);
         }
+        let is_input =
+            listed.matches || (!is_copy && self.is_missed_rotation(claimant, &relatives)?);
+        Ok(if is_input { Verdict::New } else { Verdict::PassOver })
+    }
+
+    fn is_stalled_archive(&self, listed: &ListedFile) -> io::Result<bool> {
+        match self.open(listed)? {
+            Some(stranger) if self.before.is_recent(listed) => Ok(stranger.is_archive_cut_short()),
+            _ => Ok(false),
+        }
+    }
+
+    /// Whether the claimant was a watched log at some time since the last look.
+    fn is_missed_rotation(&self, claimant: &Claimant, relatives: &[FileId]) -> io::Result<bool> {
         let vacated = &self.scan.vacated.names;
-        let is_missed_rotation =
-            !is_copy && earlier_names.iter().any(|name| vacated.contains_key(name.as_os_str()));
-        Ok(if listed.matches || is_missed_rotation { Verdict::New } else { Verdict::PassOver })
+        if claimant.earlier_names.iter().any(|name| vacated.contains_key(name.as_os_str())) {
+            return Ok(true);
+        }
+        // A truncation does not show if only a header was read, and the log has that again.
+        for &id in relatives {
+            let cursor = &self.scan.files[id].cursor;
+            if cursor.covered > 0
+                && cursor.knows_rotations
+                && cursor.log.is_none()
+                && !cursor.is_closed()
+                && let Some(stranger) = self.open(&claimant.listed)?
+                && let Likeness::Continues | Likeness::ContinuesCompressed =
+                    stranger.compare(cursor.fingerprint(), &cursor.head)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether the claimant may be a copy of a file whose name it has a rotated form of.
     fn may_copy_any(&self, claimant: &Claimant, relatives: &[FileId]) -> io::Result<bool> {
         for &id in relatives {
             let tracked = &self.scan.files[id];
-            if !tracked.is_listed() || !is_among(&tracked.cursor.name, &claimant.earlier_names) {
+            let name = &tracked.cursor.name;
+            let is_in_transit = Path::new(name).file_name().is_some_and(is_ignored);
+            if !tracked.is_listed() || !(is_in_transit || is_among(name, &claimant.earlier_names)) {
                 continue;
             }
             let path = self.scan.pattern.root.join(&tracked.cursor.name);

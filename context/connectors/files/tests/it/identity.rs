@@ -78,3 +78,30 @@ fn an_upload_under_a_name_like_a_rotation_is_read_once_it_has_its_own() {
     fs::rename(files.path("a.csv.48151"), files.path("a.csv")).unwrap();
     assert_eq!(files.next_batch(), ["row"]);
 }
+
+#[test]
+fn a_rotation_by_way_of_a_temporary_name_is_read_once() {
+    let mut files = Followed::all();
+    append(files.path("app.log"), "first\n");
+    assert_eq!(files.next_batch(), ["first"]);
+    fs::rename(files.path("app.log"), files.path("app.log.tmp")).unwrap();
+    append(files.path("app.log.tmp"), "second\n");
+    assert_eq!(files.next_batch(), ["second"]);
+    fs::copy(files.path("app.log.tmp"), files.path("app.log.1")).unwrap();
+    assert_eq!(files.next_batch(), NO_LINES);
+    fs::remove_file(files.path("app.log.tmp")).unwrap();
+    append(files.path("app.log"), "third\n");
+    assert_eq!(files.next_batch(), ["third"]);
+}
+
+#[test]
+fn a_rotation_is_read_although_the_log_has_its_header_again() {
+    let mut files = Followed::new(|dir| Files::new(dir.join("*.log"), Format::text()));
+    append(files.path("app.log"), "header\n");
+    assert_eq!(files.next_batch(), ["header"]);
+    append(files.path("app.log.1"), "header\nfirst\n");
+    append(files.path("app.log"), "second\n");
+    let mut lines = files.next_batch();
+    lines.sort();
+    assert_eq!(lines, ["first", "header", "second"]);
+}
