@@ -27,19 +27,24 @@ pub(crate) fn list() -> Result {
 
 /// Builds a program for speed, and returns its path.
 pub(crate) fn build(name: &str) -> Result<PathBuf> {
+    build_with(name, &SHARED_FEATURES)
+}
+
+/// `features` are those of the examples' package.
+fn build_with(name: &str, features: &[&str]) -> Result<PathBuf> {
     for package in packages()? {
         if let Some(program) = package.programs.iter().find(|program| program.name == name) {
-            return build_in(&package.name, program);
+            return build_in(&package.name, program, features);
         }
     }
     Err(format!("there is no example {name:?}: `cargo xtask example` lists them").into())
 }
 
-fn build_in(package: &str, program: &Program) -> Result<PathBuf> {
+fn build_in(package: &str, program: &Program, features: &[&str]) -> Result<PathBuf> {
     let mut command = cargo(["build", "--release", "--package", package]);
     if package == "microbeat-examples" {
         // Its other default features are libraries that only one example needs.
-        command.args(["--no-default-features", "--features", &SHARED_FEATURES.join(",")]);
+        command.args(["--no-default-features", "--features", &features.join(",")]);
     }
     command.args(["--features", &program.required_features.join(",")]);
 
@@ -54,16 +59,28 @@ fn build_in(package: &str, program: &Program) -> Result<PathBuf> {
     Ok(dir.join(&program.name))
 }
 
+/// An example that feeds itself needs none, and so a newcomer's first command ends sooner.
+fn features_for(args: &[&str]) -> Vec<&'static str> {
+    let mut features = Vec::new();
+    if !args.is_empty() || std::env::var_os("MICROBEAT_PEERS").is_some() {
+        features.extend(SHARED_FEATURES);
+    }
+    if args.iter().any(|arg| arg.starts_with("kafka://")) {
+        features.push("kafka");
+    }
+    features
+}
+
 /// The example takes this process's place, so that signals and the exit status are its own.
 pub(crate) fn run(name: &str, args: &[&str]) -> Result {
-    Err(Command::new(build(name)?).args(args).exec().into())
+    Err(Command::new(build_with(name, &features_for(args))?).args(args).exec().into())
 }
 
 pub(crate) fn cluster(processes: &str, name: &str, args: &[&str]) -> Result {
     let Ok(processes @ 1..=64) = processes.parse() else {
         return Err("N must be from 1 to 64".into());
     };
-    let program = build(name)?;
+    let program = build_with(name, &features_for(&[args, &["--peers"]].concat()))?;
     let peers = peers(&free_ports(processes));
     let secret = fresh_secret();
     let member = |index: usize| {
