@@ -83,7 +83,10 @@ impl Feed {
         }
         if self.example == Example::Events {
             let last = event(self.step + 1000, "closes every window");
-            fs::write(self.log.with_extension("last"), last)?;
+            // The watermark waits for each file.
+            for entry in fs::read_dir(self.log.parent().expect("the log is in a folder"))? {
+                File::options().append(true).open(entry?.path())?.write_all(last.as_bytes())?;
+            }
         }
         Ok(counts)
     }
