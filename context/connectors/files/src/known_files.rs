@@ -1,7 +1,6 @@
 //! All files that have a cursor, those that are gone included.
 
 use std::ffi::OsString;
-use std::fs::Metadata;
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
@@ -10,6 +9,7 @@ use microbeat_dstream::{Changes, Time};
 
 use crate::cursor::Cursor;
 use crate::file_id::{FileId, Inode};
+use crate::stat::Stat;
 use crate::tracked::TrackedFile;
 
 /// A file that is gone is remembered for this long, in case it comes back.
@@ -19,13 +19,18 @@ const MAX_GONE: usize = 100_000;
 
 #[derive(Default)]
 pub(crate) struct KnownFiles {
-    /// By partition.
-    files: HashMap<u64, (FileId, TrackedFile)>,
+    /// By partition. They are boxed, since a table has much room to spare.
+    files: HashMap<u64, Box<Known>>,
     /// The files that an inode may still lead to.
     by_inode: HashMap<Inode, FileId>,
     /// The files that may have changed since the last save, each with its saved cursor if it has one.
     /// It is absent without a checkpoint.
     unsaved: Option<HashMap<FileId, Option<Box<Cursor>>>>,
+}
+
+struct Known {
+    id: FileId,
+    tracked: TrackedFile,
 }
 
 impl KnownFiles {
@@ -36,7 +41,10 @@ impl KnownFiles {
             if cursor.gone_since.is_none() {
                 known.by_inode.insert(inode, id);
             }
-            known.files.insert(id.partition(), (id, TrackedFile::new(cursor, inode)));
+            known.files.insert(
+                id.partition(),
+                Box::new(Known { id, tracked: TrackedFile::new(cursor, inode) }),
+            );
         }
         known
     }
@@ -50,16 +58,16 @@ impl KnownFiles {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (FileId, &TrackedFile)> {
-        self.files.values().map(|(id, tracked)| (*id, tracked))
+        self.files.values().map(|known| (known.id, &known.tracked))
     }
 
     pub(crate) fn get(&self, id: FileId) -> Option<&TrackedFile> {
-        let (known_id, tracked) = self.files.get(&id.partition())?;
-        (*known_id == id).then_some(tracked)
+        let known = self.files.get(&id.partition())?;
+        (known.id == id).then_some(&known.tracked)
     }
 
     pub(crate) fn of_partition(&self, partition: u64) -> Option<&TrackedFile> {
-        self.files.get(&partition).map(|(_, tracked)| tracked)
+        self.files.get(&partition).map(|known| &known.tracked)
     }
 
     pub(crate) fn at_inode(&self, inode: Inode) -> Option<FileId> {
@@ -68,26 +76,25 @@ impl KnownFiles {
 
     /// For what this run alone needs to know of a file.
     pub(crate) fn get_mut(&mut self, id: FileId) -> &mut TrackedFile {
-        let (_, tracked) = self.files.get_mut(&id.partition()).expect("the file is known");
-        tracked
+        &mut self.files.get_mut(&id.partition()).expect("the file is known").tracked
     }
 
     /// For a change to the file's cursor.
     pub(crate) fn edit(&mut self, id: FileId) -> &mut TrackedFile {
-        let (_, tracked) = self.files.get_mut(&id.partition()).expect("the file is known");
+        let tracked = &mut self.files.get_mut(&id.partition()).expect("the file is known").tracked;
         if let Some(unsaved) = &mut self.unsaved {
             unsaved.entry(id).or_insert_with(|| Some(Box::new(tracked.cursor.clone())));
         }
         tracked
     }
 
-    pub(crate) fn add(&mut self, cursor: Cursor, metadata: &Metadata) -> FileId {
-        let inode = Inode::of(metadata);
+    pub(crate) fn add(&mut self, cursor: Cursor, stat: &Stat) -> FileId {
+        let inode = stat.inode;
         let mut ids = (0..).map(|generation| FileId::new(inode, generation));
         let id = ids.find(|id| !self.files.contains_key(&id.partition())).expect("one is free");
         let mut tracked = TrackedFile::new(cursor, inode);
-        tracked.observe(metadata);
-        self.files.insert(id.partition(), (id, tracked));
+        tracked.observe(stat);
+        self.files.insert(id.partition(), Box::new(Known { id, tracked }));
         self.by_inode.insert(inode, id);
         if let Some(unsaved) = &mut self.unsaved {
             unsaved.entry(id).or_insert(None);

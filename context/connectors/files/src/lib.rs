@@ -53,6 +53,7 @@ mod scan;
 mod sink;
 mod source;
 mod split;
+mod stat;
 mod stranger;
 mod succession;
 mod tracked;

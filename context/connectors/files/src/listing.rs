@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, DirEntry, Metadata};
+use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
@@ -13,11 +13,12 @@ use crate::io::{failed_to, is_unreadable, none_if};
 use crate::own::OwnPlaces;
 use crate::pattern::{Levels, Pattern, Place, is_ignored};
 use crate::rotation::earlier_names;
+use crate::stat::Stat;
 
 pub(crate) struct ListedFile {
     /// Its path below the root. A rotation beside the target of a link has its whole path.
     pub(crate) name: PathBuf,
-    pub(crate) metadata: Metadata,
+    pub(crate) stat: Stat,
     /// If this is false, the file is listed only for its inode or because it may be a rotation.
     pub(crate) matches: bool,
     /// The name of the link whose target it may be a rotation of.
@@ -128,7 +129,12 @@ impl Walk<'_> {
             if kind.is_symlink() && matches {
                 self.note_link(&entry.path(), folder.join(&name));
             }
-            (self.visit)(ListedFile { name: folder.join(name), metadata, matches, link: None });
+            (self.visit)(ListedFile {
+                name: folder.join(name),
+                stat: Stat::of(&metadata),
+                matches,
+                link: None,
+            });
         } else if metadata.is_dir() && !inside.is_empty() {
             self.folder(&folder.join(name), &inside)?;
         } else if metadata.is_dir()
@@ -164,7 +170,12 @@ impl Walk<'_> {
                 && metadata.is_file()
             {
                 let link = Some(link.clone());
-                (self.visit)(ListedFile { name: entry.path(), metadata, matches: false, link });
+                (self.visit)(ListedFile {
+                    name: entry.path(),
+                    stat: Stat::of(&metadata),
+                    matches: false,
+                    link,
+                });
             }
         }
         Ok(())

@@ -17,6 +17,7 @@ use crate::io::failed_to;
 use crate::plain::PlainFile;
 use crate::ranges::RangeReader;
 use crate::split::{Content, FILE_SPLIT_BYTES, FileSplit, Portion};
+use crate::stat::Stat;
 use crate::stranger::open_inode;
 use crate::tracked::TrackedFile;
 
@@ -59,7 +60,7 @@ impl OpenFile {
             None => open_inode(path, tracked.inode)?,
         };
         let Some(file) = file else { return Ok(Opening::Moved) };
-        tracked.observe(&file.metadata()?);
+        tracked.observe(&Stat::of(&file.metadata()?));
         if !tracked.cursor.fits(&file)? {
             return Ok(Opening::Rewritten);
         }
@@ -127,7 +128,7 @@ impl OpenFile {
             return Ok(false);
         }
         // The last look may be long ago, since reading up to the size that it saw can take long.
-        tracked.observe(&self.file.metadata()?);
+        tracked.observe(&Stat::of(&self.file.metadata()?));
         Ok(tracked.size == self.size && tracked.has_settled(settle_after))
     }
 

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use microbeat_formats::Framing;
 
 use crate::compression::Compression;
-use crate::file_id::{FileId, Inode};
+use crate::file_id::FileId;
 use crate::io::{failed_to, is_unreadable, none_if};
 use crate::listing;
 use crate::pattern::Pattern;
@@ -96,7 +96,7 @@ fn relatives(split: &FileSplit, pattern: &Pattern) -> io::Result<Vec<PathBuf>> {
         let earlier = listed.earlier_names();
         let is_rotation =
             split.log.iter().chain([&split.name]).any(|name| is_among(name, &earlier));
-        if is_rotation || Inode::of(&listed.metadata).stored() == inode {
+        if is_rotation || listed.stat.inode.stored() == inode {
             paths.push(pattern.root.join(listed.name));
         }
     });

@@ -10,12 +10,13 @@ use microbeat_dstream::{NoticeKind, SourceContext, Time};
 use microbeat_formats::Framing;
 
 use crate::cursor::{Cursor, CursorState};
-use crate::file_id::{FileId, Inode};
+use crate::file_id::FileId;
 use crate::io::{failed_to, is_unreadable};
 use crate::known_files::KnownFiles;
 use crate::listing::{self, Leftovers, ListedFile};
 use crate::pattern::{Pattern, is_ignored};
 use crate::rotation::earlier_names;
+use crate::stat::Stat;
 use crate::stranger::open_inode;
 use crate::tracked::TrackedFile;
 
@@ -105,7 +106,7 @@ impl Scan<'_> {
         let mut strangers = Vec::new();
         let mut inodes = HashSet::default();
         for listed in elsewhere {
-            if inodes.insert(Inode::of(&listed.metadata)) && !self.follow_rename(&listed)? {
+            if inodes.insert(listed.stat.inode) && !self.follow_rename(&listed)? {
                 strangers.push(listed);
             }
         }
@@ -115,7 +116,7 @@ impl Scan<'_> {
 
     /// Says whether the file is known, under that name and that inode.
     fn find_in_place(&mut self, listed: &ListedFile) -> bool {
-        let inode = Inode::of(&listed.metadata);
+        let inode = listed.stat.inode;
         let Some(id) = self.files.at_inode(inode) else { return false };
         let tracked = self.files.get_mut(id);
         let has_become_input = listed.matches && tracked.cursor.state == CursorState::PassedOver;
@@ -124,7 +125,7 @@ impl Scan<'_> {
         }
         tracked.last_scan = self.number;
         tracked.detached_at = None;
-        tracked.observe(&listed.metadata);
+        tracked.observe(&listed.stat);
         if tracked.inode != inode {
             self.files.complete_inode(id, inode);
         }
@@ -133,7 +134,7 @@ impl Scan<'_> {
 
     /// Says whether the file is known under another name.
     fn follow_rename(&mut self, listed: &ListedFile) -> io::Result<bool> {
-        let inode = Inode::of(&listed.metadata);
+        let inode = listed.stat.inode;
         let Some(id) = self.files.at_inode(inode) else { return Ok(false) };
         let tracked = &self.files[id];
         if tracked.last_scan == self.number {
@@ -179,10 +180,10 @@ impl Scan<'_> {
                 tracked.cursor.log = Some(tracked.cursor.name.clone());
             }
         }
-        self.files.relocate(id, listed.name.clone().into(), Inode::of(&listed.metadata));
+        self.files.relocate(id, listed.name.clone().into(), listed.stat.inode);
         let tracked = self.files.get_mut(id);
         tracked.last_scan = self.number;
-        tracked.observe(&listed.metadata);
+        tracked.observe(&listed.stat);
     }
 
     /// A file that is in no listing is read on for as long as it is held and may grow.
@@ -197,7 +198,7 @@ impl Scan<'_> {
                 self.vacated.note(&mut tracked.cursor);
             }
             match tracked.held.as_ref().map(|file| file.metadata()) {
-                Some(Ok(metadata)) => tracked.observe(&metadata),
+                Some(Ok(metadata)) => tracked.observe(&Stat::of(&metadata)),
                 _ => tracked.held = None,
             }
         }

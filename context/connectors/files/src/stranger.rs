@@ -42,7 +42,7 @@ impl Stranger {
         listed: &ListedFile,
         framing: Framing,
     ) -> io::Result<Option<Self>> {
-        let Some(file) = open_inode(&root.join(&listed.name), Inode::of(&listed.metadata))? else {
+        let Some(file) = open_inode(&root.join(&listed.name), listed.stat.inode)? else {
             return Ok(None);
         };
         let compression = Compression::of(&file, &listed.name, framing)?;

@@ -6,11 +6,13 @@
 
 use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
+use std::hash::BuildHasher;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 
 use crate::cursor::{Cursor, CursorState};
 use crate::file_id::FileId;
@@ -19,8 +21,9 @@ use crate::io::{failed_to, is_unreadable};
 use crate::listing::{Leftovers, ListedFile};
 use crate::pattern::is_ignored;
 use crate::scan::{Scan, is_among, supersede};
+use crate::stat::age;
 use crate::stranger::{Likeness, Stranger, open_inode};
-use crate::tracked::inode_change_time;
+use crate::tracked::TrackedFile;
 
 /// What may be a copy in the making is left alone until it has stood still for this long.
 const COPY_PAUSE: Duration = Duration::from_secs(5);
@@ -59,7 +62,7 @@ impl Undecided {
 
     fn wait_of(&self, listed: &ListedFile) -> Wait {
         let now = Instant::now();
-        let size = listed.metadata.len();
+        let size = listed.stat.size;
         let earlier_names = listed.earlier_names();
         let mut wait = Wait { earlier_names, began: now, size, has_this_size_since: now };
         match self.by_name.get(&listed.name) {
@@ -74,7 +77,7 @@ impl Undecided {
     }
 
     fn is_recent(&self, listed: &ListedFile) -> bool {
-        let age = inode_change_time(&listed.metadata).elapsed().unwrap_or_default();
+        let age = age(listed.stat.inode_changed);
         age.max(self.wait_of(listed).began.elapsed()) < LONGEST_WAIT
     }
 
@@ -113,12 +116,15 @@ struct Succession<'a, 'scan> {
 pub(crate) fn scan(scan: &mut Scan<'_>, undecided: &mut Undecided) -> io::Result<Leftovers> {
     loop {
         let listed = scan.list()?;
-        let mut claimants = Vec::from_iter(listed.strangers.into_iter().map(|listed| Claimant {
-            earlier_names: listed.earlier_names(),
-            listed,
-            shorter_than: Vec::new(),
-            has_content: false,
-        }));
+        let mut claimants =
+            Vec::from_iter(add_unrelated(scan, listed.strangers).into_iter().map(|listed| {
+                Claimant {
+                    earlier_names: listed.earlier_names(),
+                    listed,
+                    shorter_than: Vec::new(),
+                    has_content: false,
+                }
+            }));
         // A log comes before its rotations, and those before their compressed forms.
         claimants.sort_by_key(|claimant| {
             (claimant.listed.link.is_some(), claimant.listed.name.as_os_str().len())
@@ -142,6 +148,35 @@ pub(crate) fn scan(scan: &mut Scan<'_>, undecided: &mut Undecided) -> io::Result
         *undecided = succession.undecided;
         return Ok(listed.leftovers);
     }
+}
+
+/// Most strangers are new files with no relative, and need no more than a cursor. Returns the others.
+fn add_unrelated(scan: &mut Scan<'_>, strangers: Vec<ListedFile>) -> Vec<ListedFile> {
+    let mut others = Vec::new();
+    if strangers.is_empty() {
+        return others;
+    }
+    // Hashes take less room than names, and one that collides only costs a closer look.
+    let hasher = RandomState::default();
+    let mut known = HashSet::from_iter(scan.vacated.names.keys().map(|name| hasher.hash_one(name)));
+    for (_, TrackedFile { cursor, .. }) in scan.files.iter() {
+        known.extend(cursor.log.iter().chain([&cursor.name]).map(|name| hasher.hash_one(name)));
+    }
+    let hash = |name: &PathBuf| hasher.hash_one(name.as_os_str());
+    let new = HashSet::from_iter(strangers.iter().map(|listed| hash(&listed.name)));
+    for listed in strangers {
+        let is_taken = |name: &PathBuf| known.contains(&hash(name)) || new.contains(&hash(name));
+        if !listed.matches
+            || known.contains(&hash(&listed.name))
+            || listed.earlier_names().iter().any(is_taken)
+        {
+            others.push(listed);
+        } else {
+            let id = scan.files.add(Cursor::new(listed.name.into(), None), &listed.stat);
+            scan.files.get_mut(id).last_scan = scan.number;
+        }
+    }
+    others
 }
 
 impl<'a, 'scan> Succession<'a, 'scan> {
@@ -321,7 +356,7 @@ impl<'a, 'scan> Succession<'a, 'scan> {
             |name: &PathBuf| self.undecided.by_name.get(name).is_some_and(|wait| wait.size > 0);
         let relatives = self.relatives(claimant);
         let may_continue = relatives.iter().any(|&id| !self.scan.files[id].is_listed());
-        if earlier_names.iter().any(waits) || (listed.metadata.len() == 0 && may_continue) {
+        if earlier_names.iter().any(waits) || (listed.stat.size == 0 && may_continue) {
             return Ok(Verdict::Wait);
         }
 
@@ -420,7 +455,7 @@ impl<'a, 'scan> Succession<'a, 'scan> {
     }
 
     fn add(&mut self, cursor: Cursor, listed: &ListedFile) {
-        let id = self.scan.files.add(cursor, &listed.metadata);
+        let id = self.scan.files.add(cursor, &listed.stat);
         self.scan.files.get_mut(id).last_scan = self.scan.number;
         self.index(id, listed);
     }

@@ -1,13 +1,14 @@
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use microbeat_dstream::PartitionState;
+use microbeat_dstream::{PartitionState, Time};
 
 use crate::cursor::{Cursor, CursorState};
 use crate::file_id::Inode;
+use crate::stat::{Stat, age};
 
 /// A file that was written where it lies is whole once it has stood still for this long.
 const WRITE_PAUSE: Duration = Duration::from_secs(5);
@@ -23,9 +24,8 @@ pub(crate) struct TrackedFile {
     pub(crate) cursor: Cursor,
     pub(crate) inode: Inode,
     pub(crate) size: u64,
-    pub(crate) modified: SystemTime,
-    /// When its inode last changed, as it does at a write, a rename or a `chmod`.
-    inode_changed: SystemTime,
+    pub(crate) modified: Time,
+    inode_changed: Time,
     /// Whether it was moved here after its last write, and has not changed since.
     came_whole: bool,
     /// When this run last saw `size` or `modified` change.
@@ -66,8 +66,8 @@ impl TrackedFile {
             size: cursor.size,
             cursor,
             inode,
-            modified: SystemTime::UNIX_EPOCH,
-            inode_changed: SystemTime::UNIX_EPOCH,
+            modified: Time::MIN,
+            inode_changed: Time::MIN,
             came_whole: false,
             change_seen_at: Instant::now(),
             held: None,
@@ -90,10 +90,8 @@ impl TrackedFile {
         !self.is_gone() && self.detached_at.is_none()
     }
 
-    pub(crate) fn observe(&mut self, metadata: &Metadata) {
-        let size = metadata.len();
-        let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-        let inode_changed = inode_change_time(metadata);
+    pub(crate) fn observe(&mut self, stat: &Stat) {
+        let Stat { size, modified, inode_changed, .. } = *stat;
         if self.is_unreadable && inode_changed != self.inode_changed {
             self.look_again();
         }
@@ -104,7 +102,7 @@ impl TrackedFile {
         if self.size > 0 && size > self.size {
             self.cursor.has_grown = true;
         }
-        let is_new = self.cursor.size == 0 && self.modified == SystemTime::UNIX_EPOCH;
+        let is_new = self.cursor.size == 0 && self.modified == Time::MIN;
         self.came_whole = is_new && inode_changed > modified;
         self.size = size;
         self.modified = modified;
@@ -120,10 +118,8 @@ impl TrackedFile {
         self.is_used_up = false;
     }
 
-    /// This goes by the system's clock, as the file system does, whatever clock the job has.
     pub(crate) fn unchanged_for(&self) -> Duration {
-        let since_modified = self.modified.elapsed().unwrap_or_default();
-        since_modified.max(self.change_seen_at.elapsed())
+        age(self.modified).max(self.change_seen_at.elapsed())
     }
 
     /// Whether it is a log that is still being written, as far as can be told.
@@ -204,9 +200,4 @@ impl TrackedFile {
         };
         missed.fold(uncut, u64::saturating_add)
     }
-}
-
-pub(crate) fn inode_change_time(metadata: &Metadata) -> SystemTime {
-    let seconds = metadata.ctime().try_into().unwrap_or(0);
-    SystemTime::UNIX_EPOCH + Duration::new(seconds, metadata.ctime_nsec() as u32)
 }

@@ -21,6 +21,7 @@ use crate::known_files::KnownFiles;
 use crate::listing::Leftovers;
 use crate::pattern::{Pattern, is_ignored};
 use crate::scan::{Scan, Vacated, supersede};
+use crate::stat::Stat;
 use crate::stranger::open_inode;
 use crate::succession::{self, Undecided};
 use crate::tracked::TrackedFile;
@@ -210,7 +211,7 @@ impl Tracker {
             if let Ok(metadata) = metadata
                 && Inode::of(&metadata) == tracked.inode
             {
-                tracked.observe(&metadata);
+                tracked.observe(&Stat::of(&metadata));
             }
         }
         self.enqueue(self.hot.clone());
