@@ -75,8 +75,9 @@ impl TestJob {
         let (sender, completed_ticks) = crossbeam_channel::unbounded();
         let context = StreamingContext::new(conf.clock(clock.clone()), interval)?;
         context.on_event(move |event| {
-            // Batches that are run to catch up are due at a later time than their own.
+            // A replay has no tick, and batches that catch up are due at a later time than their own.
             if let Event::BatchCompleted(batch) = event
+                && !batch.replayed
                 && batch.time >= batch.submission_time
             {
                 let _ = sender.send(batch.submission_time);
