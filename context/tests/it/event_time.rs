@@ -7,9 +7,9 @@ use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 use proptest::{collection::vec, prelude::*};
 
-use crate::files::append;
 use crate::simulation::Simulated;
 use crate::*;
+use microbeat_rig::files::append;
 
 /// A time in seconds, a key, and a number that no other has.
 pub(crate) type Happening = (i64, u8, u64);

@@ -11,8 +11,8 @@ use microbeat::EventStream;
 use microbeat::prelude::*;
 use microbeat::testing::{Captured, TestJob};
 
-use crate::files::append;
 use crate::*;
+use microbeat_rig::files::append;
 
 /// Lines are padded to this length, so that few records make a large backlog.
 const LINE_BYTES: usize = 1000;

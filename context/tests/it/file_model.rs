@@ -6,14 +6,14 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
+use microbeat_rig::files::{append, gzip, set_modified};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use crate::files::{append, gzip};
 use crate::seeded;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +21,22 @@ enum Watched {
     Directory,
     Glob,
     OneFile,
+    Tree,
+}
+
+/// Where rotations go, and what they are called.
+#[derive(Clone, Copy, Debug)]
+struct Scheme {
+    /// From the log's folder.
+    olddir: &'static str,
+    /// Rotations keep their names, as with logrotate's `dateext`.
+    is_dated: bool,
+}
+
+fn scheme() -> impl Strategy<Value = Scheme> {
+    let olddirs = vec!["", "", "", "old", "../old", "../archive/app"];
+    (prop::sample::select(olddirs), any::<bool>())
+        .prop_map(|(olddir, is_dated)| Scheme { olddir, is_dated })
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -79,6 +95,7 @@ struct Published {
 struct World {
     scratch: TempDir,
     watched: Watched,
+    scheme: Scheme,
     dir: PathBuf,
     job: Option<TestJob>,
     runs: usize,
@@ -92,13 +109,18 @@ struct World {
 }
 
 impl World {
-    fn new(watched: Watched) -> Self {
+    fn new(watched: Watched, scheme: Scheme) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let dir = scratch.path().join("in");
-        fs::create_dir(&dir).unwrap();
+        let dir = scratch.path().join("volumes/first/in");
+        fs::create_dir_all(&dir).unwrap();
+        fs::create_dir_all(dir.join(scheme.olddir)).unwrap();
+        if scheme.olddir.starts_with("..") {
+            append(dir.join(scheme.olddir).join("app.log.999"), "from before the start\n");
+        }
         let mut world = Self {
             scratch,
             watched,
+            scheme,
             dir,
             job: None,
             runs: 0,
@@ -131,6 +153,7 @@ impl World {
             Watched::Directory => self.dir.clone(),
             Watched::Glob => self.dir.join("*.log"),
             Watched::OneFile => self.log(),
+            Watched::Tree => self.dir.join("**"),
         };
         let published = self.published.clone();
         job.text_file_stream(path).foreach_batch(move |batch, lines| {
@@ -179,25 +202,35 @@ impl World {
     fn write(&mut self, lines: usize, ends_in_a_line: bool) {
         let text = self.text(lines, ends_in_a_line);
         append(self.log(), text);
+        // The system's own times are too coarse to order what happens here within a millisecond.
+        set_modified(self.log(), SystemTime::now());
     }
 
-    /// Renumbers the rotations as logrotate does, and returns the free first name.
+    /// Renumbers the rotations as logrotate does, and returns the name of the next.
     fn shift_rotations(&mut self) -> PathBuf {
-        let count = self.rotations.len();
-        for (index, path) in self.rotations.iter_mut().enumerate() {
-            let suffix = if is_compressed(path) { ".gz" } else { "" };
-            let next = self.dir.join(format!("app.log.{}{suffix}", count - index + 1));
-            fs::rename(&path, &next).unwrap();
-            *path = next;
+        let olddir = self.dir.join(self.scheme.olddir);
+        let mut free = olddir.join("app.log.1");
+        if self.scheme.is_dated {
+            self.names_used += 1;
+            free = olddir.join(format!("app.log-{}", 20270100 + self.names_used));
+        } else {
+            let count = self.rotations.len();
+            for (index, path) in self.rotations.iter_mut().enumerate() {
+                let suffix = if is_compressed(path) { ".gz" } else { "" };
+                let next = olddir.join(format!("app.log.{}{suffix}", count - index + 1));
+                fs::rename(&path, &next).unwrap();
+                *path = next;
+            }
         }
-        self.rotations.push(self.dir.join("app.log.1"));
-        self.dir.join("app.log.1")
+        self.rotations.push(free.clone());
+        free
     }
 
     fn copy_truncate(&mut self, is_seen_between: bool, appends: bool) {
         self.write(1, false);
         let copy = self.shift_rotations();
-        fs::copy(self.log(), copy).unwrap();
+        fs::copy(self.log(), &copy).unwrap();
+        set_modified(copy, SystemTime::now());
         if is_seen_between {
             // No file keeps these lines, so the job must see them now, and a replay must not need them.
             self.batch();
@@ -209,6 +242,7 @@ impl World {
         }
         let length = fs::metadata(self.log()).unwrap().len();
         let log = File::create(self.log()).unwrap();
+        log.set_modified(SystemTime::now()).unwrap();
         if !appends {
             log.set_len(length).unwrap();
             self.write(1, false);
@@ -229,6 +263,7 @@ impl World {
                 self.batch();
             }
             append(&archive, rest);
+            set_modified(&archive, fs::metadata(&plain).unwrap().modified().unwrap());
             fs::remove_file(plain).unwrap();
             self.rotations[index] = archive;
         }
@@ -251,17 +286,13 @@ impl World {
 
     fn move_volume(&mut self) {
         self.crash(true);
-        let volume = self.fresh_path();
-        fs::create_dir(&volume).unwrap();
-        for entry in fs::read_dir(&self.dir).unwrap() {
-            let entry = entry.unwrap();
-            fs::copy(entry.path(), volume.join(entry.file_name())).unwrap();
+        let from = self.dir.parent().unwrap().to_owned();
+        let to = self.fresh_path();
+        copy_tree(&from, &to);
+        fs::remove_dir_all(&from).unwrap();
+        for path in self.rotations.iter_mut().chain([&mut self.dir]) {
+            *path = to.join(path.strip_prefix(&from).unwrap());
         }
-        fs::remove_dir_all(&self.dir).unwrap();
-        for path in &mut self.rotations {
-            *path = volume.join(path.file_name().unwrap());
-        }
-        self.dir = volume;
     }
 
     fn take(&mut self, step: Step) {
@@ -331,6 +362,21 @@ impl World {
     }
 }
 
+/// Like `cp -a`, this keeps the files' times.
+fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir(to).unwrap();
+    for entry in fs::read_dir(from).unwrap() {
+        let entry = entry.unwrap();
+        let copy = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_tree(&entry.path(), &copy);
+        } else {
+            fs::copy(entry.path(), &copy).unwrap();
+            set_modified(copy, entry.metadata().unwrap().modified().unwrap());
+        }
+    }
+}
+
 fn is_compressed(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "gz")
 }
@@ -340,10 +386,11 @@ proptest! {
 
     #[test]
     fn every_line_comes_out_once(
-        watched in prop_oneof![Just(Watched::Directory), Just(Watched::Glob), Just(Watched::OneFile)],
+        watched in prop::sample::select(vec![Watched::Directory, Watched::Glob, Watched::OneFile, Watched::Tree]),
+        scheme in scheme(),
         steps in prop::collection::vec(step(), 1..24),
     ) {
-        let mut world = World::new(watched);
+        let mut world = World::new(watched, scheme);
         for step in steps {
             world.take(step);
         }

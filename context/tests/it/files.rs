@@ -1,31 +1,10 @@
 //! Files in a whole job. `microbeat-files` tests the source and the sink alone.
 
-use std::fs::File;
-use std::io::Write;
-use std::ops::Range;
-use std::path::Path;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
+use microbeat_rig::files::{append, gzip, numbered};
 
 use crate::*;
-
-pub(crate) fn append(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
-    let mut file = File::options().create(true).append(true).open(path).unwrap();
-    file.write_all(bytes.as_ref()).unwrap();
-}
-
-pub(crate) fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
-}
-
-pub(crate) fn numbered(range: Range<u32>) -> String {
-    range.map(|n| format!("line number {n}\n")).collect()
-}
 
 #[test]
 fn a_job_that_drains_saves_all_of_its_files_and_ends() {

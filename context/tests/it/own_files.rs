@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::files::append;
 use crate::*;
+use microbeat_rig::files::append;
 
 /// Copies `input` to `prefix` for some batches, and returns the lines that were read and the notices.
 fn copy(input: &Path, prefix: &Path, checkpoint: &Path) -> (Vec<Text>, String) {

@@ -4,8 +4,8 @@ use microbeat::prelude::*;
 use microbeat::testing::TestJob;
 use microbeat::{CheckpointError, Error};
 
-use crate::files::{append, gzip, numbered};
 use crate::*;
+use microbeat_rig::files::{append, gzip, numbered};
 
 /// Fails the first batch that has records, as a crash between two outputs would.
 fn crash_after_output<T: microbeat::Storable>(stream: &DStream<T>) {

@@ -31,8 +31,8 @@ fn files_go_on_from_where_the_release_was() {
     let input = copy_of("checkpoint-v1-files-input");
     let checkpoint = copy_of("checkpoint-v1-files");
     substitute_file_ids(checkpoint.path(), input.path());
-    crate::files::append(input.path().join("unended.txt"), "\nunended 4\n");
-    crate::files::append(input.path().join("skipped.txt"), " 2\nskipped 3\n");
+    microbeat_rig::files::append(input.path().join("unended.txt"), "\nunended 4\n");
+    microbeat_rig::files::append(input.path().join("skipped.txt"), " 2\nskipped 3\n");
 
     let job = resume(&checkpoint);
     let files = |name: &str| Files::new(input.path().join(format!("{name}*")), Format::text());

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use microbeat::{CheckpointError, Error};
 use tempfile::TempDir;
 
-use crate::files::append;
 use crate::*;
+use microbeat_rig::files::append;
 
 /// A job that copies the lines of `in` to `out/c`.
 struct Site(TempDir);

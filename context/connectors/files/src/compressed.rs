@@ -10,7 +10,8 @@ use microbeat_formats::{Block, BlockInfo, Buffer, Cutter, Framing, SPLIT_BYTES};
 use crate::compression::{Compression, Decoder};
 use crate::cursor::{Cursor, CursorState};
 use crate::hole::leading_zeros;
-use crate::split::{Content, LINE_WENT_ON};
+use crate::io::is_system_error;
+use crate::split::{Content, LINE_WENT_ON, only_ends_a_line};
 use crate::tracked::{Soundness, TrackedFile};
 
 /// So much content is checked before other work gets a turn.
@@ -120,8 +121,7 @@ impl CompressedFile {
                 return Ok(None);
             }
             Ok(_) => None,
-            // The system has failed, and the data may be sound.
-            Err(error) if error.raw_os_error().is_some() => return Err(error),
+            Err(error) if is_system_error(&error) => return Err(error),
             Err(error) => Some(error),
         };
         Ok(Some(Soundness { size: self.size, length: checker.sound_length(), fault }))
@@ -154,7 +154,7 @@ impl CompressedFile {
             let line_end =
                 framing.ends(&block.bytes).find(|&end| end >= used).unwrap_or(block.bytes.len());
             block.records_before += framing.count(&block.bytes[..used]);
-            if block.bytes[used..line_end].iter().any(|byte| !b"\r\n\0".contains(byte)) {
+            if !only_ends_a_line(&block.bytes[used..line_end]) {
                 let info = BlockInfo::defective(framing, LINE_WENT_ON.to_owned());
                 let bytes = block.bytes[used..line_end].to_vec();
                 let rest = Block { bytes, records_before: block.records_before, info };

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 use microbeat_dstream::Time;
 use microbeat_formats::BlockInfo;
@@ -40,6 +41,9 @@ pub(crate) struct Cursor {
     /// Whether the older rotations of this file have cursors, so that one without is new.
     #[serde(default)]
     pub(crate) knows_rotations: bool,
+    /// Its modification time when it was first seen. A rotation of it is newer than that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_modified: Option<Time>,
     /// Whether the file has left a name, and not all rotations that came with that may be known yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_just_left: bool,
@@ -79,6 +83,11 @@ pub(crate) struct Missed {
 impl Cursor {
     pub(crate) fn new(name: OsString, log: Option<OsString>) -> Self {
         Self { name, log, knows_rotations: true, ..Self::default() }
+    }
+
+    /// The name of the log that it is, or was.
+    pub(crate) fn log_name(&self) -> &Path {
+        self.log.as_ref().unwrap_or(&self.name).as_ref()
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {

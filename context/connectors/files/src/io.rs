@@ -19,6 +19,11 @@ pub(crate) fn is_unreadable(error: &io::Error) -> bool {
         || kind == io::Error::from(Errno::LOOP).kind()
 }
 
+/// Whether reading has failed in the system, so that the data itself may be sound.
+pub(crate) fn is_system_error(error: &io::Error) -> bool {
+    error.raw_os_error().is_some()
+}
+
 /// Turns an error of the `expected` kind into `None`.
 pub(crate) fn none_if<T>(expected: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

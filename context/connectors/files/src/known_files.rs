@@ -41,10 +41,9 @@ impl KnownFiles {
             if cursor.gone_since.is_none() {
                 known.by_inode.insert(inode, id);
             }
-            known.files.insert(
-                id.partition(),
-                Box::new(Known { id, tracked: TrackedFile::new(cursor, inode) }),
-            );
+            let mut tracked = TrackedFile::new(cursor, inode);
+            tracked.end_scan();
+            known.files.insert(id.partition(), Box::new(Known { id, tracked }));
         }
         known
     }
@@ -59,6 +58,12 @@ impl KnownFiles {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (FileId, &TrackedFile)> {
         self.files.values().map(|known| (known.id, &known.tracked))
+    }
+
+    pub(crate) fn end_scan(&mut self) {
+        for known in self.files.values_mut() {
+            known.tracked.end_scan();
+        }
     }
 
     pub(crate) fn get(&self, id: FileId) -> Option<&TrackedFile> {
@@ -88,7 +93,8 @@ impl KnownFiles {
         tracked
     }
 
-    pub(crate) fn add(&mut self, cursor: Cursor, stat: &Stat) -> FileId {
+    pub(crate) fn add(&mut self, mut cursor: Cursor, stat: &Stat) -> FileId {
+        cursor.first_modified = Some(stat.modified);
         let inode = stat.inode;
         let mut ids = (0..).map(|generation| FileId::new(inode, generation));
         let id = ids.find(|id| !self.files.contains_key(&id.partition())).expect("one is free");

@@ -1,4 +1,4 @@
-//! Walks the folders of a pattern, for its files and the rotations that lie beside them.
+//! Walks the folders of a pattern, for its files and their rotations.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,14 +15,17 @@ use crate::pattern::{Levels, Pattern, Place, is_ignored};
 use crate::rotation::earlier_names;
 use crate::stat::Stat;
 
+/// The folder of each log's rotations if that is not its own, by the log's name.
+pub(crate) type OldDirs = HashMap<OsString, PathBuf>;
+
 pub(crate) struct ListedFile {
-    /// Its path below the root. A rotation beside the target of a link has its whole path.
+    /// Its path from the root. A rotation that is far from there has its whole path.
     pub(crate) name: PathBuf,
     pub(crate) stat: Stat,
     /// If this is false, the file is listed only for its inode or because it may be a rotation.
     pub(crate) matches: bool,
-    /// The name of the link whose target it may be a rotation of.
-    pub(crate) link: Option<PathBuf>,
+    /// The name of a log in another folder that it may be a rotation of.
+    pub(crate) distant_log: Option<PathBuf>,
 }
 
 /// What a listing has met besides files.
@@ -38,6 +41,7 @@ pub(crate) struct Leftovers {
 /// writes is passed over.
 pub(crate) fn list(
     pattern: &Pattern,
+    olddirs: &OldDirs,
     is_followed: &dyn Fn(u64) -> bool,
     visit: &mut dyn FnMut(ListedFile),
 ) -> io::Result<Leftovers> {
@@ -53,12 +57,17 @@ pub(crate) fn list(
         levels: &levels,
         is_followed,
         visit,
-        links: BTreeMap::new(),
+        distant_logs: BTreeMap::new(),
         leftovers: Leftovers::default(),
     };
     walk.folder(Path::new(""), &levels.root())?;
-    for (folder, links) in std::mem::take(&mut walk.links) {
-        let listed = walk.beside_targets(&folder, &links);
+    for (log, olddir) in olddirs {
+        let log = PathBuf::from(log);
+        let name = log.file_name().unwrap_or_default().to_owned();
+        walk.distant_logs.entry(olddir.clone()).or_default().insert(name, log);
+    }
+    for (folder, logs) in std::mem::take(&mut walk.distant_logs) {
+        let listed = walk.rotations_in(&folder, &logs);
         // The folder is no input itself, so it need not be readable.
         if !listed.as_ref().is_err_and(is_unreadable) {
             none_if(ErrorKind::NotFound, listed)
@@ -74,8 +83,8 @@ struct Walk<'a> {
     levels: &'a Levels,
     is_followed: &'a dyn Fn(u64) -> bool,
     visit: &'a mut dyn FnMut(ListedFile),
-    /// The links among the files, by the folder and the name of their targets.
-    links: BTreeMap<PathBuf, HashMap<OsString, PathBuf>>,
+    /// The logs that are rotated elsewhere, by that folder and the name that they have there.
+    distant_logs: BTreeMap<PathBuf, HashMap<OsString, PathBuf>>,
     leftovers: Leftovers,
 }
 
@@ -133,7 +142,7 @@ impl Walk<'_> {
                 name: folder.join(name),
                 stat: Stat::of(&metadata),
                 matches,
-                link: None,
+                distant_log: None,
             });
         } else if metadata.is_dir() && !inside.is_empty() {
             self.folder(&folder.join(name), &inside)?;
@@ -147,34 +156,30 @@ impl Walk<'_> {
         Ok(())
     }
 
+    /// A log that is read through a link is rotated where it really is.
     fn note_link(&mut self, path: &Path, name: PathBuf) {
         if let Ok(target) = fs::canonicalize(path)
             && let Some(folder) = target.parent()
             && let Some(target_name) = target.file_name()
         {
-            self.links.entry(folder.to_owned()).or_default().insert(target_name.to_owned(), name);
+            let logs = self.distant_logs.entry(folder.to_owned()).or_default();
+            logs.insert(target_name.to_owned(), name);
         }
     }
 
-    /// A log that is read through a link is rotated where it really is.
-    fn beside_targets(
-        &mut self,
-        folder: &Path,
-        links: &HashMap<OsString, PathBuf>,
-    ) -> io::Result<()> {
-        for entry in fs::read_dir(folder)? {
+    fn rotations_in(&mut self, folder: &Path, logs: &HashMap<OsString, PathBuf>) -> io::Result<()> {
+        for entry in fs::read_dir(self.root.join(folder))? {
             let entry = entry?;
             let earlier = earlier_names(entry.file_name().as_ref());
-            if let Some(link) = earlier.iter().find_map(|name| links.get(name.as_os_str()))
+            if let Some(log) = earlier.iter().find_map(|name| logs.get(name.as_os_str()))
                 && let Some(metadata) = none_if(ErrorKind::NotFound, entry.metadata())?
                 && metadata.is_file()
             {
-                let link = Some(link.clone());
                 (self.visit)(ListedFile {
-                    name: entry.path(),
+                    name: folder.join(entry.file_name()),
                     stat: Stat::of(&metadata),
                     matches: false,
-                    link,
+                    distant_log: Some(log.clone()),
                 });
             }
         }
@@ -186,7 +191,7 @@ impl ListedFile {
     /// The names that it may be a rotation of, the nearest first.
     pub(crate) fn earlier_names(&self) -> Vec<PathBuf> {
         let mut names = earlier_names(&self.name);
-        names.extend(self.link.clone());
+        names.extend(self.distant_log.clone());
         names
     }
 }

@@ -9,7 +9,7 @@ use microbeat_formats::{BlockInfo, EXCERPT_BYTES, Framing};
 
 use crate::cursor::{Cursor, CursorState};
 use crate::hole::hole_length;
-use crate::split::{Content, FILE_SPLIT_BYTES, LINE_WENT_ON, Portion};
+use crate::split::{Content, FILE_SPLIT_BYTES, LINE_WENT_ON, Portion, only_ends_a_line};
 use crate::tracked::TrackedFile;
 
 /// Most lines end within this many bytes of any offset.
@@ -134,7 +134,7 @@ impl PlainFile {
         let line_end = self.framing.ends(&next).next();
         let rest = &next[..line_end.unwrap_or(self.whole_units(next.len() as u64) as usize)];
         let end = start + rest.len() as u64;
-        let is_blank = rest.iter().all(|byte| b"\r\n\0".contains(byte));
+        let is_blank = only_ends_a_line(rest);
         let state = match line_end {
             Some(_) => CursorState::BetweenRecords,
             None if is_blank && !rest.is_empty() => CursorState::AfterUnendedLine,

@@ -11,7 +11,7 @@ use microbeat_formats::SPLIT_BYTES;
 
 use crate::compression::{Compression, Decoder};
 use crate::file_id::Inode;
-use crate::io::none_if;
+use crate::io::{is_system_error, none_if};
 
 /// Remembers its place in each compressed file, so that files which took turns are still inflated
 /// only once.
@@ -45,7 +45,7 @@ impl RangeReader {
         decoder.set_file(Some(file.clone()));
         let mut bytes = Vec::new();
         match read_range(&mut decoder, &range, &mut bytes) {
-            Err(error) if error.raw_os_error().is_some() => return Err(error),
+            Err(error) if is_system_error(&error) => return Err(error),
             // A place near the start is cheap to reach again, and a batch may have thousands of those.
             Ok(()) if range.end > SPLIT_BYTES as u64 => {
                 decoder.set_file(None);

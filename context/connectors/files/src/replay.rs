@@ -5,13 +5,14 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use microbeat_formats::Framing;
 
 use crate::compression::Compression;
 use crate::file_id::FileId;
 use crate::io::{failed_to, is_unreadable, none_if};
-use crate::listing;
+use crate::listing::{self, OldDirs};
+use crate::olddir::{self, file_name, folder_of};
 use crate::pattern::Pattern;
 use crate::ranges::RangeReader;
 use crate::scan::is_among;
@@ -91,16 +92,24 @@ impl Replay {
 /// The files that have the split's inode, or a rotated form of its name.
 fn relatives(split: &FileSplit, pattern: &Pattern) -> io::Result<Vec<PathBuf>> {
     let inode = split.moved_to.unwrap_or(split.id.first_inode());
+    let log = split.log.as_ref().unwrap_or(&split.name);
+    let olddirs =
+        OldDirs::from_iter(split.olddir.as_ref().map(|olddir| (log.clone(), olddir.into())));
     let mut paths = Vec::new();
-    let listed = listing::list(pattern, &|number| number == inode.number, &mut |listed| {
-        let earlier = listed.earlier_names();
-        let is_rotation =
-            split.log.iter().chain([&split.name]).any(|name| is_among(name, &earlier));
-        if is_rotation || listed.stat.inode.stored() == inode {
-            paths.push(pattern.root.join(listed.name));
-        }
-    });
+    let listed =
+        listing::list(pattern, &olddirs, &|number| number == inode.number, &mut |listed| {
+            let earlier = listed.earlier_names();
+            let is_rotation =
+                split.log.iter().chain([&split.name]).any(|name| is_among(name, &earlier));
+            if is_rotation || listed.stat.inode.stored() == inode {
+                paths.push(pattern.root.join(listed.name));
+            }
+        });
     none_if(ErrorKind::NotFound, listed)?;
     paths.sort();
+    let names = HashSet::from_iter([file_name(log.as_ref())]);
+    for listed in olddir::search(&pattern.root, folder_of(log.as_ref()), &names).rotations {
+        paths.push(pattern.root.join(listed.name));
+    }
     Ok(paths)
 }

@@ -1,6 +1,6 @@
 //! The names that rotation gives to a log: `app.log.1`, `app.log-20270102.gz`, `app-2027-01-02.log`.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -26,9 +26,17 @@ pub(crate) fn earlier_names(name: &Path) -> Vec<PathBuf> {
     {
         for stem in without_stamp(stem) {
             names.push(plain.with_file_name(stem).with_added_extension(extension));
+            // logrotate's `addextension` makes `app.1.log` of `app`.
+            names.push(plain.with_file_name(stem));
         }
     }
     names
+}
+
+/// The file names that `name` may be a rotation of. A name that was only compressed is none.
+pub(crate) fn stamped_from(name: &OsStr) -> impl Iterator<Item = OsString> + use<> {
+    let is_compressed = Compression::of_name(name.as_ref()).is_some();
+    earlier_names(name.as_ref()).into_iter().skip(usize::from(is_compressed)).map(OsString::from)
 }
 
 /// What is left of `name` without a separator and a number or a date at its end. A date has
@@ -67,6 +75,7 @@ fn the_usual_rotated_names_lead_back_to_their_log() {
     ] {
         assert!(leads_back(name), "{name}");
     }
+    assert!(earlier_names("app.1.log".as_ref()).contains(&"app".into()));
     for name in ["in/app.log", "in/app.log1", "in/app.log.bak", "in/app2.log", "app.log.1", "in/1"]
     {
         assert!(!leads_back(name), "{name}");

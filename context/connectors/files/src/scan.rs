@@ -13,7 +13,8 @@ use crate::cursor::{Cursor, CursorState};
 use crate::file_id::FileId;
 use crate::io::{failed_to, is_unreadable};
 use crate::known_files::KnownFiles;
-use crate::listing::{self, Leftovers, ListedFile};
+use crate::listing::{self, Leftovers, ListedFile, OldDirs};
+use crate::olddir;
 use crate::pattern::{Pattern, is_ignored};
 use crate::rotation::earlier_names;
 use crate::stat::Stat;
@@ -31,6 +32,9 @@ pub(crate) struct Scan<'a> {
     /// A file that is open is left as it is until its turn is over.
     pub(crate) is_open: &'a dyn Fn(FileId) -> bool,
     pub(crate) vacated: &'a mut Vacated,
+    pub(crate) olddirs: &'a mut OldDirs,
+    /// Whether the last scan was long ago, or in another run.
+    pub(crate) is_after_pause: bool,
     /// Counts the listings of this run, from 1.
     pub(crate) number: u64,
 }
@@ -38,10 +42,17 @@ pub(crate) struct Scan<'a> {
 /// The names that files have left lately. Unknown rotations of those were made since the last look.
 #[derive(Default)]
 pub(crate) struct Vacated {
-    /// Each with whether the file was seen to grow, as the next one there then will.
-    pub(crate) names: HashMap<OsString, bool>,
+    pub(crate) names: HashMap<OsString, VacatedName>,
     /// Whether one was added since the last scan began.
     pub(crate) is_fresh: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct VacatedName {
+    /// Whether a file there was seen to grow, as the next one then will.
+    pub(crate) has_grown: bool,
+    /// The earliest of those files' times.
+    pub(crate) first_modified: Option<Time>,
 }
 
 impl Vacated {
@@ -51,7 +62,10 @@ impl Vacated {
         if cursor.knows_rotations && cursor.state != CursorState::PassedOver {
             cursor.has_just_left = true;
             for name in cursor.log.iter().chain([&cursor.name]) {
-                *self.names.entry(name.clone()).or_default() |= cursor.has_grown;
+                let vacated = self.names.entry(name.clone()).or_default();
+                vacated.has_grown |= cursor.has_grown;
+                vacated.first_modified =
+                    vacated.first_modified.into_iter().chain(cursor.first_modified).min();
             }
         }
     }
@@ -87,12 +101,12 @@ impl Scan<'_> {
         let present = self.files.iter().filter(|(_, tracked)| !tracked.is_gone());
         let followed: HashSet<u64> = present.map(|(_, tracked)| tracked.inode.number).collect();
         let mut elsewhere = Vec::new();
-        let listed =
-            listing::list(self.pattern, &|inode| followed.contains(&inode), &mut |listed| {
-                if !self.find_in_place(&listed) {
-                    elsewhere.push(listed);
-                }
-            });
+        let is_followed = |inode| followed.contains(&inode);
+        let listed = listing::list(self.pattern, self.olddirs, &is_followed, &mut |listed| {
+            if !find_in_place(self.files, &listed, self.number) {
+                elsewhere.push(listed);
+            }
+        });
         let leftovers = match listed {
             // Once the job runs, a root that is away is no different from an empty one.
             Err(error) if error.kind() == ErrorKind::NotFound && self.number > 1 => {
@@ -101,6 +115,8 @@ impl Scan<'_> {
             listed => listed?,
         };
 
+        let logs = self.files.iter().map(|(_, tracked)| tracked.cursor.log_name());
+        olddir::match_with_logs(&mut elsewhere, logs);
         // Of several names for one file, one that matches is the file's.
         elsewhere.sort_by_key(|listed| !listed.matches);
         let mut strangers = Vec::new();
@@ -112,24 +128,6 @@ impl Scan<'_> {
         }
         self.detach_missing();
         Ok(Listed { strangers, leftovers })
-    }
-
-    /// Says whether the file is known, under that name and that inode.
-    fn find_in_place(&mut self, listed: &ListedFile) -> bool {
-        let inode = listed.stat.inode;
-        let Some(id) = self.files.at_inode(inode) else { return false };
-        let tracked = self.files.get_mut(id);
-        let has_become_input = listed.matches && tracked.cursor.state == CursorState::PassedOver;
-        if tracked.cursor.name != listed.name.as_os_str() || has_become_input {
-            return false;
-        }
-        tracked.last_scan = self.number;
-        tracked.detached_at = None;
-        tracked.observe(&listed.stat);
-        if tracked.inode != inode {
-            self.files.complete_inode(id, inode);
-        }
-        true
     }
 
     /// Says whether the file is known under another name.
@@ -196,6 +194,10 @@ impl Scan<'_> {
             if tracked.detached_at.is_none() {
                 tracked.detached_at = Some(Instant::now());
                 self.vacated.note(&mut tracked.cursor);
+                // Where files are simply deleted after reading, a search for each would be a waste.
+                if tracked.cursor.has_grown || self.is_after_pause {
+                    tracked.seek_rotation();
+                }
             }
             match tracked.held.as_ref().map(|file| file.metadata()) {
                 Some(Ok(metadata)) => tracked.observe(&Stat::of(&metadata)),
@@ -246,12 +248,31 @@ impl Scan<'_> {
         let names: HashSet<OsString> =
             self.files.iter().map(|(_, tracked)| tracked.cursor.name.clone()).collect();
         for id in old {
-            let cursor = &mut self.files.edit(id).cursor;
+            let TrackedFile { cursor, modified, .. } = self.files.edit(id);
             cursor.knows_rotations = true;
+            cursor.first_modified = Some(*modified);
             let mut earlier = earlier_names(cursor.name.as_ref()).into_iter().map(OsString::from);
             cursor.log = cursor.log.take().or(earlier.rfind(|name| names.contains(name)));
         }
     }
+}
+
+/// Says whether the file is known, under that name and that inode.
+fn find_in_place(files: &mut KnownFiles, listed: &ListedFile, scan: u64) -> bool {
+    let inode = listed.stat.inode;
+    let Some(id) = files.at_inode(inode) else { return false };
+    let tracked = files.get_mut(id);
+    let has_become_input = listed.matches && tracked.cursor.state == CursorState::PassedOver;
+    if tracked.cursor.name != listed.name.as_os_str() || has_become_input {
+        return false;
+    }
+    tracked.last_scan = scan;
+    tracked.detached_at = None;
+    tracked.observe(&listed.stat);
+    if tracked.inode != inode {
+        files.complete_inode(id, inode);
+    }
+    true
 }
 
 /// Gives up a file that no longer begins with what was read. What it holds now is a stranger.

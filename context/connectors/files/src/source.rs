@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -179,9 +180,11 @@ impl<T: Data> Files<T> {
         let tracked = self.tracker.files.edit(file.id);
         let portion = self.in_step.portion(file.id).capped(max_records);
         let unread_before = tracked.unread_bytes();
-        let split = file.next_split(tracked, self.tracker.settle_after, portion, context)?;
+        let mut split = file.next_split(tracked, self.tracker.settle_after, portion, context)?;
         self.bytes_read += unread_before.saturating_sub(tracked.unread_bytes());
-        if split.is_some() {
+        if let Some(split) = &mut split {
+            let olddir = self.tracker.olddirs.get(tracked.cursor.log_name().as_os_str());
+            split.olddir = olddir.map(OsString::from);
             self.in_step.split_cut(file.id);
         } else {
             self.in_step.remove(file.id);

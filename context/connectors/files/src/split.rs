@@ -20,6 +20,11 @@ pub(crate) const FILE_SPLIT_BYTES: usize = 2 * microbeat_formats::SPLIT_BYTES;
 pub(crate) const LINE_WENT_ON: &str = "the file had ended here with no newline, so the line was taken \
     as complete, but it has gone on. `Files::settle_after` says how long to wait for a writer";
 
+/// Whether `rest` adds nothing to a line but its end, in any encoding.
+pub(crate) fn only_ends_a_line(rest: &[u8]) -> bool {
+    rest.iter().all(|byte| b"\r\n\0".contains(byte))
+}
+
 /// The most that a split may hold. It always has room for one record.
 #[derive(Clone, Copy)]
 pub(crate) struct Portion {
@@ -54,6 +59,9 @@ pub struct FileSplit {
     pub(crate) moved_to: Option<Inode>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) log: Option<OsString>,
+    /// Where its log is known to be rotated into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) olddir: Option<OsString>,
     /// The file as it was at the cut. The reader takes this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) witness: Option<Fingerprint>,
@@ -81,6 +89,7 @@ impl FileSplit {
             checksum: if context.is_durable() { Checksum::Wanted } else { Checksum::Unwanted },
             moved_to: cursor.moved_to,
             log: cursor.log.clone(),
+            olddir: None,
             witness: Some(cursor.fingerprint()),
             missed: None,
             file,

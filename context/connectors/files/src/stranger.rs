@@ -11,7 +11,7 @@ use crate::compression::{Compression, Decoder};
 use crate::file_id::Inode;
 use crate::fingerprint::{Fingerprint, HEAD_BYTES, Head, first_bytes};
 use crate::hole::skip_zeros;
-use crate::io::none_if;
+use crate::io::{is_system_error, none_if};
 use crate::listing::ListedFile;
 
 pub(crate) struct Stranger {
@@ -54,7 +54,7 @@ impl Stranger {
                 .and_then(|()| content.take(HEAD_BYTES).read_to_end(&mut content_head));
             // It may be unfinished, and then what there is must do.
             if let Err(error) = read
-                && error.raw_os_error().is_some()
+                && is_system_error(&error)
             {
                 return Err(error);
             }
@@ -85,7 +85,7 @@ impl Stranger {
             return match Fingerprint::of_stream(content, read.covered) {
                 Ok(own) if own == read => Ok(Likeness::ContinuesCompressed),
                 Ok(_) => Ok(Likeness::Differs),
-                Err(error) if error.raw_os_error().is_some() => Err(error),
+                Err(error) if is_system_error(&error) => Err(error),
                 Err(_) => Ok(Likeness::Shorter),
             };
         }

@@ -5,86 +5,30 @@
 //! count, however equal they are.
 
 use std::cmp::Reverse;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::hash::BuildHasher;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
+use microbeat_dstream::Time;
 
 use crate::cursor::{Cursor, CursorState};
 use crate::file_id::FileId;
 use crate::fingerprint::Fingerprint;
 use crate::io::{failed_to, is_unreadable};
 use crate::listing::{Leftovers, ListedFile};
+use crate::olddir::folder_of;
 use crate::pattern::is_ignored;
+use crate::pursuit::find_olddirs;
 use crate::scan::{Scan, is_among, supersede};
-use crate::stat::age;
 use crate::stranger::{Likeness, Stranger, open_inode};
 use crate::tracked::TrackedFile;
+use crate::undecided::Undecided;
 
-/// What may be a copy in the making is left alone until it has stood still for this long.
-const COPY_PAUSE: Duration = Duration::from_secs(5);
-/// No file waits if it is older than this, or for longer.
-const LONGEST_WAIT: Duration = Duration::from_secs(10 * 60);
 /// Of the files that have had one name and are gone, only so many are remembered.
 const MAX_NAMESAKES: usize = 16;
-
-/// The strangers that the last scan left undecided.
-#[derive(Default)]
-pub(crate) struct Undecided {
-    by_name: HashMap<PathBuf, Wait>,
-}
-
-struct Wait {
-    earlier_names: Vec<PathBuf>,
-    began: Instant,
-    size: u64,
-    has_this_size_since: Instant,
-}
-
-impl Undecided {
-    /// Whether any may turn out to be input. An empty one waits for its first bytes, however long.
-    pub(crate) fn may_have_input(&self) -> bool {
-        self.by_name.values().any(|wait| wait.size > 0)
-    }
-
-    /// Whether what became of the file that had `name` may not be known yet.
-    pub(crate) fn may_concern(&self, name: &OsStr) -> bool {
-        let is_in_the_making = |wait: &Wait| wait.size > 0 || wait.began.elapsed() < COPY_PAUSE;
-        self.by_name.iter().any(|(own, wait)| {
-            own == name
-                || (is_in_the_making(wait) && wait.earlier_names.iter().any(|it| it == name))
-        })
-    }
-
-    fn wait_of(&self, listed: &ListedFile) -> Wait {
-        let now = Instant::now();
-        let size = listed.stat.size;
-        let earlier_names = listed.earlier_names();
-        let mut wait = Wait { earlier_names, began: now, size, has_this_size_since: now };
-        match self.by_name.get(&listed.name) {
-            Some(before) if before.size == size => {
-                wait.began = before.began;
-                wait.has_this_size_since = before.has_this_size_since;
-            }
-            Some(before) if before.size > 0 => wait.began = before.began,
-            _ => {}
-        }
-        wait
-    }
-
-    fn is_recent(&self, listed: &ListedFile) -> bool {
-        let age = age(listed.stat.inode_changed);
-        age.max(self.wait_of(listed).began.elapsed()) < LONGEST_WAIT
-    }
-
-    fn may_be_unfinished(&self, listed: &ListedFile) -> bool {
-        self.is_recent(listed) && self.wait_of(listed).has_this_size_since.elapsed() < COPY_PAUSE
-    }
-}
 
 /// A stranger, and the names of the files that it may continue or be a copy of.
 struct Claimant {
@@ -127,7 +71,7 @@ pub(crate) fn scan(scan: &mut Scan<'_>, undecided: &mut Undecided) -> io::Result
             }));
         // A log comes before its rotations, and those before their compressed forms.
         claimants.sort_by_key(|claimant| {
-            (claimant.listed.link.is_some(), claimant.listed.name.as_os_str().len())
+            (claimant.listed.distant_log.is_some(), claimant.listed.name.as_os_str().len())
         });
         let mut succession = Succession::new(scan, &claimants);
         if succession.supersede_rewritten()? {
@@ -146,7 +90,10 @@ pub(crate) fn scan(scan: &mut Scan<'_>, undecided: &mut Undecided) -> io::Result
         }
         succession.forget_oldest_namesakes();
         *undecided = succession.undecided;
-        return Ok(listed.leftovers);
+        if !find_olddirs(scan) {
+            return Ok(listed.leftovers);
+        }
+        scan.number += 1;
     }
 }
 
@@ -259,6 +206,9 @@ impl<'a, 'scan> Succession<'a, 'scan> {
     /// Says whether the claimant is dealt with for this scan.
     fn try_to_continue(&mut self, claimant: &mut Claimant) -> io::Result<bool> {
         let mut relatives = self.relatives(claimant);
+        if !self.before.has(&claimant.listed.name) {
+            self.note_replaced(&claimant.listed, &relatives);
+        }
         for &id in &relatives {
             if self.is_busy(id)? {
                 self.wait(&claimant.listed);
@@ -291,6 +241,18 @@ impl<'a, 'scan> Succession<'a, 'scan> {
             }
         }
         Ok(false)
+    }
+
+    /// A new file in the place of one that left, however long ago, may be the end of a rotation.
+    fn note_replaced(&mut self, listed: &ListedFile, relatives: &[FileId]) {
+        for &id in relatives {
+            let tracked = &self.scan.files[id];
+            if !tracked.is_listed() && tracked.cursor.name == listed.name.as_os_str() {
+                let tracked = self.scan.files.edit(id);
+                self.scan.vacated.note(&mut tracked.cursor);
+                tracked.seek_rotation();
+            }
+        }
     }
 
     fn hand_over(
@@ -328,9 +290,9 @@ impl<'a, 'scan> Succession<'a, 'scan> {
         match self.judge(&claimant)? {
             Verdict::Wait => self.wait(listed),
             Verdict::New => {
-                let has_grown = self.scan.vacated.names.get(listed.name.as_os_str()) == Some(&true);
+                let vacated = self.scan.vacated.names.get(listed.name.as_os_str());
                 let mut cursor = self.new_cursor(&claimant);
-                cursor.has_grown = has_grown;
+                cursor.has_grown = vacated.is_some_and(|name| name.has_grown);
                 self.add(cursor, listed);
             }
             Verdict::PassOver => {
@@ -352,8 +314,7 @@ impl<'a, 'scan> Succession<'a, 'scan> {
 
     fn judge(&self, claimant: &Claimant) -> io::Result<Verdict> {
         let Claimant { listed, earlier_names, shorter_than, has_content } = claimant;
-        let waits =
-            |name: &PathBuf| self.undecided.by_name.get(name).is_some_and(|wait| wait.size > 0);
+        let waits = |name: &PathBuf| self.undecided.has_content_at(name);
         let relatives = self.relatives(claimant);
         let may_continue = relatives.iter().any(|&id| !self.scan.files[id].is_listed());
         if earlier_names.iter().any(waits) || (listed.stat.size == 0 && may_continue) {
@@ -397,17 +358,32 @@ impl<'a, 'scan> Succession<'a, 'scan> {
 
     /// Whether the claimant was a watched log at some time since the last look.
     fn is_missed_rotation(&self, claimant: &Claimant, relatives: &[FileId]) -> io::Result<bool> {
-        let vacated = &self.scan.vacated.names;
-        if claimant.earlier_names.iter().any(|name| vacated.contains_key(name.as_os_str())) {
-            return Ok(true);
+        let ListedFile { name, stat, distant_log, .. } = &claimant.listed;
+        // An olddir is found at a rotation, so what it held before is not known to be older.
+        let olddir = distant_log.as_ref().and_then(|log| self.scan.olddirs.get(log.as_os_str()));
+        let is_in_olddir = olddir.is_some_and(|olddir| olddir == folder_of(name));
+        let is_after = |first_modified: Option<Time>| {
+            !is_in_olddir || first_modified.is_some_and(|time| time < stat.modified)
+        };
+        for name in &claimant.earlier_names {
+            if let Some(vacated) = self.scan.vacated.names.get(name.as_os_str())
+                && is_after(vacated.first_modified)
+            {
+                return Ok(true);
+            }
         }
-        // A truncation does not show if only a header was read, and the log has that again.
         for &id in relatives {
-            let cursor = &self.scan.files[id].cursor;
+            let tracked = &self.scan.files[id];
+            let cursor = &tracked.cursor;
+            let is_log = cursor.knows_rotations && cursor.log.is_none() && !cursor.is_closed();
+            if !is_log || !is_after(cursor.first_modified) {
+                continue;
+            }
+            if tracked.may_hide_a_truncation() && stat.modified <= tracked.modified {
+                return Ok(true);
+            }
+            // Nor does a truncation show if only a header was read, and the log has that again.
             if cursor.covered > 0
-                && cursor.knows_rotations
-                && cursor.log.is_none()
-                && !cursor.is_closed()
                 && let Some(stranger) = self.open(&claimant.listed)?
                 && let Likeness::Continues | Likeness::ContinuesCompressed =
                     stranger.compare(cursor.fingerprint(), &cursor.head)?
@@ -465,7 +441,7 @@ impl<'a, 'scan> Succession<'a, 'scan> {
     }
 
     fn wait(&mut self, listed: &ListedFile) {
-        self.undecided.by_name.insert(listed.name.clone(), self.before.wait_of(listed));
+        self.undecided.add(listed, &self.before);
     }
 
     /// Otherwise a file that is rewritten again and again would be held against all that it ever was.

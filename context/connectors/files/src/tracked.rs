@@ -36,6 +36,11 @@ pub(crate) struct TrackedFile {
     pub(crate) detached_at: Option<Instant>,
     /// The number of the last scan that listed it.
     pub(crate) last_scan: u64,
+    /// Whether nothing had been read of it at the last scan, and whether it has changed since.
+    was_unread: bool,
+    has_changed: bool,
+    /// How many more scans look for its rotation in other folders, while it is not listed.
+    pub(crate) searches_left: u8,
     /// Whether the file was opened so long after its last change that no other change can hide
     /// behind the same modification time.
     pub(crate) is_examined: bool,
@@ -73,6 +78,9 @@ impl TrackedFile {
             held: None,
             detached_at: None,
             last_scan: 0,
+            was_unread: false,
+            has_changed: false,
+            searches_left: 0,
             is_examined: false,
             is_queued: false,
             has_tail: false,
@@ -107,8 +115,24 @@ impl TrackedFile {
         self.size = size;
         self.modified = modified;
         self.change_seen_at = Instant::now();
+        self.has_changed = true;
         self.soundness = None;
         self.look_again();
+    }
+
+    pub(crate) fn seek_rotation(&mut self) {
+        // One search can miss a file that is being renamed.
+        self.searches_left = 2;
+    }
+
+    pub(crate) fn end_scan(&mut self) {
+        self.was_unread = self.cursor.covered == 0;
+        self.has_changed = false;
+    }
+
+    /// A truncation does not show in a log of which nothing had been read.
+    pub(crate) fn may_hide_a_truncation(&self) -> bool {
+        self.was_unread && self.has_changed && self.is_listed()
     }
 
     /// Has the file opened at the next look.

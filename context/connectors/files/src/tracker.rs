@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -18,17 +18,21 @@ use crate::cursor::{Cursor, CursorState, Missed};
 use crate::file_id::{FileId, Inode};
 use crate::io::failed_to;
 use crate::known_files::KnownFiles;
-use crate::listing::Leftovers;
+use crate::listing::{Leftovers, OldDirs};
+use crate::olddir;
 use crate::pattern::{Pattern, is_ignored};
 use crate::scan::{Scan, Vacated, supersede};
 use crate::stat::Stat;
 use crate::stranger::open_inode;
-use crate::succession::{self, Undecided};
+use crate::succession;
 use crate::tracked::TrackedFile;
+use crate::undecided::Undecided;
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A scan is followed by a pause of this many times its length.
 const PAUSE_FACTOR: u32 = 40;
+/// Between scans that are further apart than this, a log may well be written and rotated unseen.
+const PAUSE: Duration = Duration::from_millis(500);
 /// This many of the files that changed last are polled between scans.
 const HOT_FILES: usize = 64;
 /// Up to this many files are cheap enough to list for every batch.
@@ -53,11 +57,13 @@ pub(crate) struct Tracker {
     hot: Vec<FileId>,
     vacated: Vacated,
     undecided: Undecided,
+    pub(crate) olddirs: OldDirs,
     /// Links and folders that cannot be read, and have yet to become bad records.
     pub(crate) unreadable: Vec<(PathBuf, io::Error)>,
     /// Those of the last scan, and the folders that have had their notice.
     reported: HashSet<PathBuf>,
     scans: u64,
+    last_scan_began: Option<Instant>,
     last_scan_took: Duration,
     next_scan: Option<Instant>,
     next_poll: Option<Instant>,
@@ -79,9 +85,11 @@ impl Tracker {
             hot: Vec::new(),
             vacated: Vacated::default(),
             undecided: Undecided::default(),
+            olddirs: OldDirs::default(),
             unreadable: Vec::new(),
             reported: HashSet::default(),
             scans: 0,
+            last_scan_began: None,
             last_scan_took: Duration::ZERO,
             next_scan: None,
             next_poll: None,
@@ -93,7 +101,13 @@ impl Tracker {
         for (_, cursor) in saved.iter_mut().filter(|(_, cursor)| cursor.has_just_left) {
             vacated.note(cursor);
         }
+        let mut olddirs = OldDirs::default();
+        saved.sort_by_key(|(_, cursor)| cursor.first_modified);
+        for (_, cursor) in &saved {
+            olddir::recall(&mut olddirs, cursor.name.as_ref(), cursor.log_name());
+        }
         *self = Self {
+            olddirs,
             files: KnownFiles::new(saved),
             settle_after: self.settle_after,
             vacated,
@@ -234,6 +248,11 @@ impl Tracker {
             context,
             is_open,
             vacated: &mut self.vacated,
+            olddirs: &mut self.olddirs,
+            is_after_pause: self
+                .last_scan_began
+                .replace(began)
+                .is_none_or(|last| began - last > PAUSE),
             number: self.scans + 1,
         };
         let leftovers = succession::scan(&mut scan, &mut self.undecided);
@@ -245,6 +264,8 @@ impl Tracker {
         }
         self.vacated.settle(&mut self.files, |name| self.undecided.may_concern(name));
         self.files.forget_long_gone();
+        self.files.end_scan();
+        self.forget_unused_olddirs();
         self.report(leftovers, context);
         self.renew_hot_files();
         self.enqueue(self.files.iter().map(|(id, _)| id).collect());
@@ -254,6 +275,13 @@ impl Tracker {
         let usual = took.min(std::mem::replace(&mut self.last_scan_took, took));
         self.next_scan = Some(Instant::now() + POLL_INTERVAL.max(usual * PAUSE_FACTOR));
         Ok(())
+    }
+
+    fn forget_unused_olddirs(&mut self) {
+        if self.olddirs.len() > self.files.len() {
+            let logs = HashSet::from_iter(self.files.iter().map(|(_, it)| it.cursor.log_name()));
+            self.olddirs.retain(|log, _| logs.contains(Path::new(log)));
+        }
     }
 
     fn report(&mut self, leftovers: Leftovers, context: &SourceContext) {
@@ -266,7 +294,7 @@ impl Tracker {
         }
         for name in leftovers.other_folders {
             let path = self.pattern.root.join(&name);
-            if !reported_before.contains(&name) {
+            if !reported_before.contains(&name) && !self.olddirs.values().any(|it| *it == name) {
                 let mut entries = fs::read_dir(&path).into_iter().flatten().flatten();
                 if entries.all(|entry| is_ignored(&entry.file_name())) {
                     continue;

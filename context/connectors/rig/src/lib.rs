@@ -2,6 +2,8 @@
 //!
 //! Nothing is read between batches, and each batch has all the input that there is when it is run.
 
+pub mod files;
+
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 

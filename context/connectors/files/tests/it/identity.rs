@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::time::SystemTime;
 
 use microbeat_files::Files;
 use microbeat_formats::Format;
@@ -104,4 +105,47 @@ fn a_rotation_is_read_although_the_log_has_its_header_again() {
     let mut lines = files.next_batch();
     lines.sort();
     assert_eq!(lines, ["first", "header", "second"]);
+}
+
+#[test]
+fn a_copy_is_read_although_the_log_was_empty_before_and_after() {
+    let mut files = Followed::new(|dir| Files::new(dir.join("*.log"), Format::text()));
+    append(files.path("app.log"), "");
+    set_modified(files.path("app.log"), SystemTime::now() - HOUR);
+    assert_eq!(files.next_batch(), NO_LINES);
+    append(files.path("app.log-20270102"), "first\n");
+    set_modified(files.path("app.log"), SystemTime::now() + HOUR);
+    assert_eq!(files.next_batch(), ["first"]);
+}
+
+#[test]
+fn the_rotations_of_a_namesake_in_another_folder_are_not_read() {
+    let mut files = Followed::new(|dir| {
+        for folder in ["ours", "theirs", "their-old"] {
+            fs::create_dir(dir.join(folder)).unwrap();
+        }
+        Files::new(dir.join("ours"), Format::text())
+    });
+    append(files.path("ours/app.log"), "header\n");
+    set_modified(files.path("ours/app.log"), SystemTime::now() - HOUR);
+    assert_eq!(files.next_batch(), ["header"]);
+    append(files.path("theirs/app.log"), "theirs\n");
+    append(files.path("theirs/app.log.1"), "header\ntheirs\n");
+    append(files.path("their-old/app.log.2"), "theirs\n");
+    fs::write(files.path("ours/app.log"), "new\n").unwrap();
+    assert_eq!(files.next_batch(), ["new"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_open_log_leads_to_its_olddir_wherever_that_is() {
+    let far = tempfile::tempdir().unwrap();
+    let mut files = Followed::all();
+    append(files.path("app.log"), "first\n");
+    set_modified(files.path("app.log"), SystemTime::now() - HOUR);
+    assert_eq!(files.next_batch(), ["first"]);
+    fs::rename(files.path("app.log"), far.path().join("app.log.2")).unwrap();
+    append(far.path().join("app.log.1"), "second\n");
+    append(files.path("app.log"), "");
+    assert_eq!(files.next_batch(), ["second"]);
 }

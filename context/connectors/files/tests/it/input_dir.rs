@@ -1,43 +1,21 @@
 use std::fs::File;
-use std::io::Write;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use microbeat_dstream::{RunError, Storable, Text};
 use microbeat_files::Files;
 use microbeat_formats::Format;
+pub(crate) use microbeat_rig::files::{append, gzip, numbered, set_modified};
 use microbeat_rig::{Captured, Rig};
 use tempfile::TempDir;
 
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) const NO_LINES: [&str; 0] = [];
 
-pub(crate) fn append(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
-    let mut file = File::options().create(true).append(true).open(path).unwrap();
-    file.write_all(bytes.as_ref()).unwrap();
-}
-
 /// Changes a file in one write, so that no split falls between a truncation and the new content.
 pub(crate) fn overwrite(path: impl AsRef<Path>, offset: u64, text: &str) {
     File::options().write(true).open(path).unwrap().write_all_at(text.as_bytes(), offset).unwrap();
-}
-
-pub(crate) fn set_modified(path: impl AsRef<Path>, time: SystemTime) {
-    File::open(path).unwrap().set_modified(time).unwrap();
-}
-
-pub(crate) fn gzip(text: &str) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
-}
-
-pub(crate) fn numbered(range: Range<u32>) -> String {
-    range.map(|n| format!("line number {n}\n")).collect()
 }
 
 /// A directory, and a source that follows it on three workers.
