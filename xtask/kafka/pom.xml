@@ -1,5 +1,5 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
-  <!-- Only a list of jars to fetch: one profile for the broker, and one for each peer's connector. -->
+  <!-- Only a list of jars to fetch: profiles for the tests, and one for each peer. -->
   <modelVersion>4.0.0</modelVersion>
   <groupId>microbeat</groupId>
   <artifactId>kafka-jars</artifactId>
@@ -10,6 +10,22 @@
       <id>broker</id>
       <dependencies>
         <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>4.4.0</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>avro</id>
+      <dependencies>
+        <dependency><groupId>org.apache.avro</groupId><artifactId>avro</artifactId><version>1.12.2</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>registry</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.apicurio</groupId><artifactId>apicurio-registry-app</artifactId><version>2.3.1.Final</version>
+          <type>tar.gz</type><classifier>all</classifier>
+          <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+        </dependency>
       </dependencies>
     </profile>
     <profile>
