@@ -40,5 +40,18 @@
         <dependency><groupId>org.apache.flink</groupId><artifactId>flink-connector-kafka</artifactId><version>5.0.0-2.2</version></dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>streams</id>
+      <dependencies>
+        <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>4.4.0</version></dependency>
+        <dependency><groupId>org.apache.logging.log4j</groupId><artifactId>log4j-slf4j-impl</artifactId><version>2.25.3</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>jackson</id>
+      <dependencies>
+        <dependency><groupId>com.fasterxml.jackson.module</groupId><artifactId>jackson-module-blackbird</artifactId><version>2.21.7</version></dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

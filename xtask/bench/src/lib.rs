@@ -56,6 +56,17 @@ pub fn cpu_secs() -> f64 {
     nanos / 1e9
 }
 
+/// The processor time of all threads, also those that have ended, to a hundredth of a second.
+pub fn process_cpu_secs() -> f64 {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    // The program's name can hold spaces, so fields are counted from the bracket that ends it.
+    let (_, after_name) = stat.rsplit_once(')').unwrap();
+    let fields: Vec<&str> = after_name.split_whitespace().collect();
+    let user_ticks: f64 = fields[11].parse().unwrap();
+    let system_ticks: f64 = fields[12].parse().unwrap();
+    (user_ticks + system_ticks) / 100.0
+}
+
 /// The share of a core that the process uses while this thread sleeps.
 pub fn cpu_percent(over: Duration) -> f64 {
     let before = cpu_secs();

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use super::figures::Runs;
 use crate::error::Result;
+use crate::kafka::jars;
 use crate::process::{Run, cargo, root, target_dir};
 
 /// How often a Rust program runs. A JVM warms up and then runs three times, or once if a run takes long.
@@ -16,9 +17,13 @@ const RUNS: usize = 7;
 /// How often microbeat runs against itself, where a few percent matter.
 pub(super) const CLOSE_RUNS: usize = 31;
 
+const BUILD_PROGRAM: [&str; 7] =
+    ["build", "--quiet", "--release", "--package", "xtask-bench", "--bin", "bench"];
+
 pub(super) struct Lab {
     pub(super) dir: PathBuf,
-    program: PathBuf,
+    /// microbeat's side, as it was last built.
+    pub(super) program: PathBuf,
 }
 
 #[derive(Clone, Copy)]
@@ -61,14 +66,17 @@ impl Lab {
     pub(super) fn new() -> Result<Self> {
         let dir = target_dir()?.join("bench");
         fs::create_dir_all(&dir)?;
-        Ok(Self { program: crate::examples::build("bench")?, dir })
+        Ok(Self { program: target_dir()?.join("release/bench"), dir })
     }
 
-    /// Builds the program again, with its Kafka modes.
-    pub(super) fn add_kafka(&self) -> Result {
-        cargo(["build", "--release", "--package", "xtask-bench"])
-            .args(["--bin", "bench", "--features", "kafka"])
-            .run()
+    /// Builds the program without librdkafka, which would add to its memory.
+    pub(super) fn build(&self) -> Result {
+        cargo(BUILD_PROGRAM).run()
+    }
+
+    /// Builds the program with its Kafka modes.
+    pub(super) fn build_with_kafka(&self) -> Result {
+        cargo(BUILD_PROGRAM).args(["--features", "kafka"]).run()
     }
 
     pub(super) fn ours(&self, args: &[&str]) -> Command {
@@ -146,31 +154,54 @@ impl Lab {
         Ok(command)
     }
 
-    /// `engine` is `spark` or `flink`.
+    /// `engine` is `spark`, `flink` or `streams`.
     pub(super) fn jvm(&self, engine: &str, args: &[&str]) -> Result<Command> {
-        let jars = self.cached("jars", |dir| {
-            Command::new("python3")
-                .args(["-m", "pip", "install", "--quiet", "--no-deps"])
-                .args(["pyspark==4.3.0", "apache-flink-libraries==2.3.0"])
-                .arg("--target")
-                .arg(dir)
-                .run()
-        })?;
-        let paths = [
-            ("SPARK_JARS", Path::new(&jars).join("pyspark/jars")),
-            ("FLINK_JARS", Path::new(&jars).join("pyflink/lib")),
-            ("SPARK_KAFKA_JARS", crate::kafka::jars("spark")?),
-            ("FLINK_KAFKA_JARS", crate::kafka::jars("flink")?),
-        ];
+        let paths = self.jar_folders(engine)?;
         let classes = self.dir.join(engine);
-        let sources = root().join("xtask/peers").join(engine);
-        if last_change(&classes) < last_change(&sources) {
+        let peers = root().join("xtask/peers");
+        let sources_changed =
+            last_change(&peers.join(engine)).max(last_change(&peers.join("clicks")));
+        if last_change(&classes) < sources_changed {
             let _ = fs::remove_dir_all(classes);
             self.script(&[&format!("build-{engine}")]).envs(paths.clone()).run()?;
         }
         let mut command = self.script(&[&[engine], args].concat());
         command.envs(paths);
         Ok(command)
+    }
+
+    /// Fetches one engine's jars, and returns their folders under the names that `run.sh` reads.
+    fn jar_folders(&self, engine: &str) -> Result<Vec<(&'static str, PathBuf)>> {
+        match engine {
+            "spark" => Ok(vec![
+                ("SPARK_JARS", self.python_package("pyspark", "4.3.0")?.join("pyspark/jars")),
+                ("SPARK_KAFKA_JARS", jars("spark")?),
+            ]),
+            "flink" => {
+                let package = self.python_package("apache-flink-libraries", "2.3.0")?;
+                Ok(vec![
+                    ("FLINK_JARS", package.join("pyflink/lib")),
+                    ("FLINK_KAFKA_JARS", jars("flink")?),
+                    ("JACKSON_JARS", jars("jackson")?),
+                ])
+            }
+            "streams" => {
+                Ok(vec![("STREAMS_JARS", jars("streams")?), ("JACKSON_JARS", jars("jackson")?)])
+            }
+            _ => Err(format!("there is no engine {engine:?}").into()),
+        }
+    }
+
+    fn python_package(&self, name: &str, version: &str) -> Result<PathBuf> {
+        let dir = self.cached(&format!("{name}-{version}"), |dir| {
+            Command::new("python3")
+                .args(["-m", "pip", "install", "--quiet", "--no-deps"])
+                .arg(format!("{name}=={version}"))
+                .arg("--target")
+                .arg(dir)
+                .run()
+        })?;
+        Ok(dir.into())
     }
 
     fn script(&self, args: &[&str]) -> Command {

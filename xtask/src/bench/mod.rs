@@ -1,6 +1,7 @@
 //! Runs microbeat and its peers on the same work, checks their answers, and prints a table.
 
 mod figures;
+mod kafka;
 mod lab;
 mod realtime;
 mod report;
@@ -12,7 +13,7 @@ use lab::Lab;
 
 type Group = fn(&Lab) -> Result;
 
-const GROUPS: [(&str, Group); 18] = [
+const GROUPS: [(&str, Group); 20] = [
     ("count", throughput::count),
     ("socket", realtime::socket),
     ("latency", realtime::latency),
@@ -23,7 +24,9 @@ const GROUPS: [(&str, Group); 18] = [
     ("shuffle", throughput::shuffle),
     ("io", throughput::io),
     ("nexmark", throughput::nexmark),
-    ("kafka", throughput::kafka),
+    ("kafka-count", kafka::count),
+    ("kafka-count-others", kafka::count_others),
+    ("kafka-json", kafka::json),
     ("dashboard", throughput::dashboard),
     ("cluster", scale::cluster),
     ("restart", scale::restart),
@@ -39,6 +42,11 @@ pub(crate) fn run(wanted: &[&str]) -> Result {
         println!("{}", names.join(" "));
         return Ok(());
     }
+    if wanted == ["kafka-broker"] {
+        let lab = Lab::new()?;
+        lab.build_with_kafka()?;
+        return kafka::serve(&lab);
+    }
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
         return Err(format!("there is no group {unknown:?}; there are: {}", names.join(" ")).into());
     }
@@ -46,6 +54,11 @@ pub(crate) fn run(wanted: &[&str]) -> Result {
     report::header();
     for (name, group) in GROUPS {
         if wanted.is_empty() || wanted.contains(&name) {
+            if name.starts_with("kafka") {
+                lab.build_with_kafka()?;
+            } else {
+                lab.build()?;
+            }
             group(&lab)?;
         }
     }

@@ -1,11 +1,10 @@
-//! The groups that measure records a second, over files and Kafka.
+//! The groups that measure records a second, over files.
 
 use super::figures::{Runs, median};
 use super::lab::{CLOSE_RUNS, Lab, WIDE, ZIPF, in_turn, once, repeated, side_by_side};
 use super::report::Target::{self, AtLeast, AtMost};
 use super::report::{alone, ratio};
 use crate::error::Result;
-use crate::kafka::Broker;
 use crate::process::Run;
 
 /// Work that microbeat and its peers all do.
@@ -126,38 +125,6 @@ pub(super) fn nexmark(lab: &Lab) -> Result {
         let race = Race { items: 16e6, answer: flink.digest() };
         let work = format!("Nexmark query {query}, M events/s");
         race.report(&work, &ours, "Flink", &flink, AtLeast(5.0))?;
-    }
-    Ok(())
-}
-
-pub(super) fn kafka(lab: &Lab) -> Result {
-    lab.add_kafka()?;
-    let broker = Broker::start()?;
-    let address = broker.address();
-    lab.ours(&["kafka-fill", &address, &lab.corpus(ZIPF)?]).read()?;
-
-    let records = ZIPF.words / 10.0;
-    let answer = format!("sum={}", ZIPF.words);
-    let [ours, bare] = side_by_side([
-        lab.ours(&["kafka-count", &address]),
-        lab.ours(&["kafka-bare", &address, &records.to_string()]),
-    ])?;
-    ours.check(&answer)?;
-    let spark = once(lab.jvm("spark", &["kafka", &address, "3"])?)?;
-    spark.check(&answer)?;
-    let flink = once(lab.jvm("flink", &["kafka", &address, "3"])?)?;
-    flink.check(&answer)?;
-
-    let cpu_nanos = |runs: &Runs| runs.median("cpu_secs").map(|secs| secs * 1e9 / records);
-    for (peer, theirs, target) in [
-        ("A bare `rdkafka` consumer", bare, AtLeast(0.8)),
-        ("Spark", spark, AtLeast(2.0)),
-        ("Flink, combined by hand", flink, AtLeast(2.0)),
-    ] {
-        let work = "Kafka word count, M records/s";
-        ratio(work, ours.rate(records)?, peer, theirs.rate(records)?, target);
-        let work = "Its CPU time, ns a record";
-        ratio(work, cpu_nanos(&ours)?, peer, cpu_nanos(&theirs)?, Target::None);
     }
     Ok(())
 }

@@ -1,10 +1,14 @@
 //! microbeat's side of `cargo xtask bench`. Each mode prints one line of `name=value` figures.
 
+#[cfg(feature = "kafka")]
+mod clicks;
 mod digest;
 mod files;
 mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_json;
 mod nexmark;
 mod realtime;
 mod state;
@@ -45,6 +49,14 @@ fn main() -> Result<(), BoxError> {
         ["kafka-bare", brokers, records] => kafka::bare(brokers, records.parse()?),
         #[cfg(feature = "kafka")]
         ["kafka-count", brokers] => kafka::count(brokers),
+        #[cfg(feature = "kafka")]
+        ["kafka-json-fill", brokers, topic, records] => {
+            kafka_json::fill(brokers, topic, records.parse()?)
+        }
+        #[cfg(feature = "kafka")]
+        ["kafka-json", brokers, output] => kafka_json::run(brokers, output),
+        #[cfg(feature = "kafka")]
+        ["kafka-json-digest", brokers, topic] => kafka_json::digest_and_delete(brokers, topic),
         ["json-loop", dir] => files::json_loop(Path::new(dir)),
         [mode, dir] => files::run(mode, Path::new(dir)),
         _ => Err("this is run by `cargo xtask bench`".into()),
