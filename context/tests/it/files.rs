@@ -2,7 +2,7 @@
 
 use microbeat::prelude::*;
 use microbeat::testing::TestJob;
-use microbeat_rig::files::{append, gzip, numbered};
+use microbeat_rig::files::{append, gzip};
 
 use crate::*;
 

@@ -24,7 +24,9 @@ pub(crate) struct Nearby {
     /// Those in folders that have no log of that name, the nearest first.
     pub(crate) rotations: Vec<ListedFile>,
     /// The logs that have a namesake in another folder, whose rotations those could be too.
-    pub(crate) ambiguous: HashSet<PathBuf>,
+    pub(crate) has_namesake: HashSet<PathBuf>,
+    /// The logs that have rotations beside them.
+    pub(crate) rotated_in_place: HashSet<PathBuf>,
 }
 
 /// Looks below `folder` and beside it. What cannot be read is no input, so it is passed over.
@@ -56,7 +58,8 @@ pub(crate) fn search(root: &Path, folder: &Path, log_names: &HashSet<&OsStr>) ->
                     queue.push_back((place.join(name), depth + 1));
                 }
             } else if is_own {
-                continue;
+                let logs = stamped_from(&name).filter(|log| log_names.contains(&**log));
+                nearby.rotated_in_place.extend(logs.map(|log| folder.join(log)));
             } else if log_names.contains(name.as_os_str()) {
                 namesakes.push(folder.join(name));
             } else if let Some(log) = stamped_from(&name).find(|log| log_names.contains(&**log))
@@ -73,7 +76,7 @@ pub(crate) fn search(root: &Path, folder: &Path, log_names: &HashSet<&OsStr>) ->
         }
         rotations.retain(|it| it.distant_log.as_ref().is_some_and(|log| !namesakes.contains(log)));
         nearby.rotations.extend(rotations);
-        nearby.ambiguous.extend(namesakes);
+        nearby.has_namesake.extend(namesakes);
     }
     nearby
 }
@@ -81,7 +84,9 @@ pub(crate) fn search(root: &Path, folder: &Path, log_names: &HashSet<&OsStr>) ->
 /// The folder that an open log was moved to under a rotated name, if the system can tell.
 pub(crate) fn folder_of_moved(file: &File, log: &Path) -> Option<PathBuf> {
     let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
-    is_named_after(&path, log).then(|| folder_of(&path).to_owned())
+    // It may have been compressed there since.
+    let path = Path::new(path.to_str()?.trim_end_matches(" (deleted)"));
+    is_named_after(path, log).then(|| folder_of(path).to_owned())
 }
 
 /// Recalls the folder of a rotation that is called `name`, unless it lies beside its `log`.

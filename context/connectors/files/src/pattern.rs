@@ -15,6 +15,8 @@ pub(crate) struct Pattern {
     pub(crate) root: PathBuf,
     /// An invalid glob fails the first listing.
     pub(crate) levels: Result<Arc<Levels>, globset::Error>,
+    /// Where the program says that logs are rotated into, from each log's folder.
+    pub(crate) olddir: Option<PathBuf>,
     /// What the job itself writes, which is never input. It is known once the source has started.
     pub(crate) own_files: Vec<OwnFiles>,
 }
@@ -40,7 +42,7 @@ impl Pattern {
         let below_root = given.strip_prefix(root).unwrap_or(&given);
         let levels = Levels::new(below_root, given.is_file()).map(Arc::new);
         let root = if is_empty(root) && !is_empty(&given) { ".".into() } else { root.to_owned() };
-        Self { given, root, levels, own_files: Vec::new() }
+        Self { given, root, levels, olddir: None, own_files: Vec::new() }
     }
 }
 

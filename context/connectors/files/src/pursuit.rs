@@ -1,51 +1,90 @@
 //! Goes after the logs that were rotated and have no rotation beside them.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use foldhash::HashSet;
+use microbeat_dstream::NoticeKind;
 
 use crate::cursor::CursorState;
 use crate::file_id::FileId;
 use crate::listing::ListedFile;
-use crate::olddir::{self, file_name, folder_of};
+use crate::olddir::{self, Nearby, file_name, folder_of};
 use crate::scan::Scan;
 use crate::stranger::{Likeness, Stranger};
 use crate::tracked::TrackedFile;
 
-/// Says whether a folder was found that the listing has lacked.
-pub(crate) fn find_olddirs(scan: &mut Scan<'_>) -> bool {
-    let mut has_found_any = false;
+/// A file that gets its first bytes sooner than this after it was seen was simply being written.
+const FIRST_WRITE: Duration = Duration::from_secs(1);
+const ADVICE: &str =
+    "Name the folder that it is rotated into with `Files::olddir`, or give \".\" for its own";
+
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// Whether a folder was found that the listing has lacked.
+    pub(crate) has_new_olddir: bool,
+    /// The logs whose rotations may or may not have been found, each with its bad record.
+    pub(crate) doubts: Vec<(PathBuf, io::Error)>,
+}
+
+enum Trace {
+    In(PathBuf),
+    /// This file is named and dated like a rotation, but nothing shows whose it is.
+    Doubtful(PathBuf),
+    None,
+}
+
+pub(crate) fn find_olddirs(scan: &mut Scan<'_>) -> Findings {
+    let root = &scan.pattern.root;
+    let mut findings = Findings::default();
     for (folder, ids) in sought_logs(scan) {
-        let mut names = HashSet::default();
-        for &id in &ids {
-            names.insert(file_name(scan.files[id].cursor.name.as_ref()));
+        let mut nearby = Nearby::default();
+        if scan.pattern.olddir.is_none() {
+            let names = ids.iter().map(|&id| file_name(scan.files[id].cursor.name.as_ref()));
+            nearby = olddir::search(root, &folder, &HashSet::from_iter(names));
         }
-        let nearby = olddir::search(&scan.pattern.root, &folder, &names);
         for id in ids {
             let tracked = scan.files.get_mut(id);
             tracked.searches_left = tracked.searches_left.saturating_sub(1);
             let log = &scan.files[id];
-            let name = Path::new(&log.cursor.name);
-            let is_ambiguous = nearby.ambiguous.contains(name);
-            let mut rotations = nearby.rotations.iter();
-            let olddir = match rotations.find(|it| is_rotation_of(scan, log, it, is_ambiguous)) {
-                Some(rotation) => Some(folder_of(&rotation.name).to_owned()),
-                None => log.held.as_ref().and_then(|file| olddir::folder_of_moved(file, name)),
-            };
-            if let Some(olddir) = olddir
-                && !is_same_folder(&scan.pattern.root, &olddir, &folder)
-                && scan.olddirs.get(name.as_os_str()) != Some(&olddir)
-            {
-                let root = &scan.pattern.root;
-                let to = root.join(&olddir);
-                log::info!("{} is rotated into {}", root.join(name).display(), to.display());
-                scan.olddirs.insert(name.into(), olddir);
-                has_found_any = true;
+            let name = &log.cursor.name;
+            let path = root.join(name);
+            match trace(scan, log, &nearby) {
+                Trace::In(olddir) if is_same_folder(root, &olddir, &folder) => {}
+                Trace::In(olddir) if scan.olddirs.get(name) == Some(&olddir) => {}
+                Trace::In(olddir) => {
+                    log::info!(
+                        "{} is rotated into {}",
+                        path.display(),
+                        root.join(&olddir).display()
+                    );
+                    scan.olddirs.insert(name.clone(), olddir);
+                    findings.has_new_olddir = true;
+                }
+                _ if log.searches_left > 0 && !log.is_listed() => {}
+                Trace::Doubtful(rotation) => {
+                    let rotation = root.join(rotation);
+                    let message = format!(
+                        "{} may be a rotation of {}, or of another program's log. {ADVICE}",
+                        rotation.display(),
+                        path.display()
+                    );
+                    findings.doubts.push((name.into(), io::Error::other(message)));
+                }
+                Trace::None if log.cursor.has_grown && log.held.is_none() && path.exists() => {
+                    let message = format!(
+                        "no rotation of {} was found, so what it got just before it began anew is not read. {ADVICE}",
+                        path.display()
+                    );
+                    scan.context.notify(NoticeKind::InputSkipped, message);
+                }
+                Trace::None => {}
             }
         }
     }
-    has_found_any
+    findings
 }
 
 /// The logs that may have been rotated to an unknown place, by their folders.
@@ -54,7 +93,11 @@ fn sought_logs(scan: &Scan<'_>) -> BTreeMap<PathBuf, Vec<FileId>> {
     for (id, tracked) in scan.files.iter() {
         let cursor = &tracked.cursor;
         let is_sought = if tracked.is_listed() {
-            tracked.may_hide_a_truncation() && (tracked.size == 0 || scan.is_after_pause)
+            let has_waited = cursor
+                .first_modified
+                .is_some_and(|time| tracked.modified.since(time) > FIRST_WRITE);
+            tracked.may_hide_a_truncation()
+                && (tracked.size == 0 || has_waited || scan.is_after_pause)
         } else {
             tracked.searches_left > 0
         };
@@ -66,22 +109,41 @@ fn sought_logs(scan: &Scan<'_>) -> BTreeMap<PathBuf, Vec<FileId>> {
 }
 
 /// Another program may have a log of the same name, so a name alone is not enough.
-fn is_rotation_of(
-    scan: &Scan<'_>,
-    log: &TrackedFile,
-    listed: &ListedFile,
-    is_ambiguous: bool,
-) -> bool {
+fn trace(scan: &Scan<'_>, log: &TrackedFile, nearby: &Nearby) -> Trace {
+    let name = Path::new(&log.cursor.name);
+    let folder = folder_of(name);
+    if let Some(olddir) = &scan.pattern.olddir {
+        return Trace::In(folder.join(olddir));
+    }
+    let named = nearby.rotations.iter().filter(|it| it.distant_log.as_deref() == Some(name));
+    let is_newer =
+        |it: &&ListedFile| log.cursor.first_modified.is_some_and(|time| time < it.stat.modified);
+    let mut newer = named.clone().filter(is_newer);
+    if let Some(rotation) = named.clone().find(|it| continues(scan, log, it, is_newer(it))) {
+        return Trace::In(folder_of(&rotation.name).to_owned());
+    }
+    if let Some(olddir) = log.held.as_ref().and_then(|file| olddir::folder_of_moved(file, name)) {
+        return Trace::In(olddir);
+    }
+    if let Some(rotation) = newer.clone().find(|it| olddir::is_below(&it.name, folder)) {
+        return Trace::In(folder_of(&rotation.name).to_owned());
+    }
+    if let Some(known) = scan.olddirs.get(name.as_os_str()) {
+        return Trace::In(known.clone());
+    }
+    if nearby.rotated_in_place.contains(name) {
+        return Trace::In(folder.to_owned());
+    }
+    // What was read of the log speaks against a file that could as well be a namesake's.
+    let is_a_namesakes = nearby.has_namesake.contains(name) && log.cursor.covered > 0;
+    match newer.next() {
+        Some(rotation) if !is_a_namesakes => Trace::Doubtful(rotation.name.clone()),
+        _ => Trace::None,
+    }
+}
+
+fn continues(scan: &Scan<'_>, log: &TrackedFile, listed: &ListedFile, is_newer: bool) -> bool {
     let cursor = &log.cursor;
-    let name = Path::new(&cursor.name);
-    if listed.distant_log.as_deref() != Some(name) {
-        return false;
-    }
-    let is_newer = cursor.first_modified.is_some_and(|time| time < listed.stat.modified);
-    let is_below = olddir::is_below(&listed.name, folder_of(name));
-    if is_newer && !is_ambiguous && (is_below || cursor.covered == 0) {
-        return true;
-    }
     if cursor.covered == 0 {
         return listed.stat.inode.stored() == log.inode.stored();
     }

@@ -93,8 +93,9 @@ impl Replay {
 fn relatives(split: &FileSplit, pattern: &Pattern) -> io::Result<Vec<PathBuf>> {
     let inode = split.moved_to.unwrap_or(split.id.first_inode());
     let log = split.log.as_ref().unwrap_or(&split.name);
-    let olddirs =
-        OldDirs::from_iter(split.olddir.as_ref().map(|olddir| (log.clone(), olddir.into())));
+    let given = pattern.olddir.as_ref().map(|olddir| folder_of(log.as_ref()).join(olddir));
+    let olddir = given.or(split.olddir.as_ref().map(PathBuf::from));
+    let olddirs = OldDirs::from_iter(olddir.map(|olddir| (log.clone(), olddir)));
     let mut paths = Vec::new();
     let listed =
         listing::list(pattern, &olddirs, &|number| number == inode.number, &mut |listed| {

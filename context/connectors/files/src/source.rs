@@ -71,6 +71,13 @@ impl<T> Files<T> {
         Self { skip_existing: true, ..self }
     }
 
+    /// Names the folder that logs are rotated into, as logrotate's `olddir` does: by its whole path,
+    /// or from the log's folder. Without this, it is looked for near each log.
+    pub fn olddir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.tracker.pattern.olddir = Some(folder.into());
+        self
+    }
+
     /// How long a file must stay unchanged before a last line with no newline counts as complete.
     ///
     /// By default a file that was moved into place is not waited for, and one that was written where it

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::hash::BuildHasher;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
@@ -58,8 +59,9 @@ struct Succession<'a, 'scan> {
 
 /// Lists the files, and gives a cursor to each stranger that need not wait.
 pub(crate) fn scan(scan: &mut Scan<'_>, undecided: &mut Undecided) -> io::Result<Leftovers> {
+    let mut doubts = Vec::new();
     loop {
-        let listed = scan.list()?;
+        let mut listed = scan.list()?;
         let mut claimants =
             Vec::from_iter(add_unrelated(scan, listed.strangers).into_iter().map(|listed| {
                 Claimant {
@@ -90,7 +92,10 @@ pub(crate) fn scan(scan: &mut Scan<'_>, undecided: &mut Undecided) -> io::Result
         }
         succession.forget_oldest_namesakes();
         *undecided = succession.undecided;
-        if !find_olddirs(scan) {
+        let findings = find_olddirs(scan);
+        doubts.extend(findings.doubts);
+        if !findings.has_new_olddir {
+            listed.leftovers.unreadable.extend(doubts);
             return Ok(listed.leftovers);
         }
         scan.number += 1;
@@ -270,6 +275,10 @@ impl<'a, 'scan> Succession<'a, 'scan> {
             root.join(&cursor.name).display(),
             cursor.offset
         );
+        // Where a whole folder was copied, its old rotations may look as new as this.
+        if cursor.name == listed.name.as_os_str() {
+            cursor.first_modified = Some(listed.stat.modified.max(SystemTime::now().into()));
+        }
         if likeness != Likeness::Continues {
             cursor.cover_anew(&stranger.file, stranger.size)?;
         }

@@ -301,7 +301,7 @@ impl Tracker {
                 }
                 let message = format!(
                     "the folder {} is not read, since it is not named `key=value`. To read all \
-                     folders, end the path in `/**`",
+                     folders, end the path in `/**`. Rotations into it are followed without that",
                     path.display()
                 );
                 context.notify(NoticeKind::InputSkipped, message);

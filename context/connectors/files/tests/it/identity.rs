@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use microbeat_files::Files;
 use microbeat_formats::Format;
+use microbeat_rig::assert_says;
 
 use crate::input_dir::*;
 
@@ -148,4 +149,49 @@ fn an_open_log_leads_to_its_olddir_wherever_that_is() {
     append(far.path().join("app.log.1"), "second\n");
     append(files.path("app.log"), "");
     assert_eq!(files.next_batch(), ["second"]);
+}
+
+#[test]
+fn an_olddir_that_nothing_leads_to_can_be_named() {
+    let far = tempfile::tempdir().unwrap();
+    for is_named in [false, true] {
+        let mut files = Followed::new(|dir| {
+            let files = Files::new(dir, Format::text());
+            if is_named { files.olddir(far.path()) } else { files }
+        });
+        for line in ["first", "second"] {
+            append(files.path("app.log"), format!("{line}\n"));
+            assert_eq!(files.next_batch(), [line]);
+        }
+        fs::write(far.path().join("app.log.1"), "first\nsecond\nthird\n").unwrap();
+        fs::write(files.path("app.log"), "").unwrap();
+        let lines = [files.next_batch(), files.next_batch()].concat();
+        assert_eq!(lines, &["third"][..usize::from(is_named)]);
+        assert_eq!(files.rig.notices().contains("`Files::olddir`"), !is_named);
+    }
+}
+
+#[test]
+fn a_rotation_that_may_be_anothers_is_a_bad_record_unless_it_is_below_the_log() {
+    for olddir in ["ours/old", "old"] {
+        let mut files = Followed::new(|dir| {
+            fs::create_dir_all(dir.join("ours/old")).unwrap();
+            fs::create_dir(dir.join("old")).unwrap();
+            Files::new(dir.join("ours"), Format::text())
+        });
+        append(files.path("app.log"), "a namesake's\n");
+        append(files.path("ours/app.log"), "");
+        set_modified(files.path("ours/app.log"), SystemTime::now() - HOUR);
+        assert_eq!(files.next_batch(), NO_LINES);
+        append(files.path(olddir).join("app.log.1"), "first\n");
+        set_modified(files.path("ours/app.log"), SystemTime::now() + HOUR);
+        if olddir == "old" {
+            assert_says(
+                files.rig.advance(1).unwrap_err(),
+                &["old/app.log.1 may be", "`Files::olddir`"],
+            );
+        } else {
+            assert_eq!(files.next_batch(), ["first"]);
+        }
+    }
 }
