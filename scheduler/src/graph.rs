@@ -1,5 +1,6 @@
 //! What the scheduler needs of a graph.
 
+use microbeat_clock::Time;
 use microbeat_dstream::{
     Batch, Closed, Ending, Engine, Look, Outline, Reading, Remains, Resume, RunError, SealedInput,
     StateChanges,
@@ -10,9 +11,10 @@ use microbeat_dstream::{
 /// [`Engine`] implements it. A graph with no state and no input to log needs only the four methods
 /// that have no default.
 pub trait BatchGraph {
-    /// Says which checkpoint the run has, if it has one. It is called before `open`.
-    fn set_checkpoint_id(&mut self, id: u64) {
-        let _ = id;
+    /// Says which checkpoint the run has, if it has one, and which batch that has yet to commit. It
+    /// is called before `open`.
+    fn set_checkpoint(&mut self, id: u64, pending_replay: Option<Time>) {
+        let _ = (id, pending_replay);
     }
 
     /// Opens the outputs, and describes the graph.
@@ -48,8 +50,8 @@ pub trait BatchGraph {
 }
 
 impl BatchGraph for Engine {
-    fn set_checkpoint_id(&mut self, id: u64) {
-        Engine::set_checkpoint_id(self, id);
+    fn set_checkpoint(&mut self, id: u64, pending_replay: Option<Time>) {
+        Engine::set_checkpoint(self, id, pending_replay);
     }
 
     fn open(&mut self) -> Result<Outline, RunError> {

@@ -38,7 +38,7 @@ pub(crate) fn start(
     mut checkpoint: Option<&mut Checkpoint>,
 ) -> Result<Started, SchedulerError> {
     if let Some(checkpoint) = &checkpoint {
-        graph.set_checkpoint_id(checkpoint.id());
+        graph.set_checkpoint(checkpoint.id(), checkpoint.pending_replay());
     }
     let outline = graph.open().map_err(SchedulerError::Start)?;
     let past = match &mut checkpoint {

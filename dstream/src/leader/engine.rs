@@ -18,12 +18,11 @@ use super::watermarks::EVENT_TIME;
 use crate::batch::Batch;
 use crate::error::{GraphError, RunError};
 use crate::exchange::{Inbox, Packed, Peers};
+use crate::graph::NodeId;
 use crate::graph::{Role, StageId};
 use crate::notice::Notice;
 use crate::state::{NamedChanges, StateChanges};
-use crate::worker::{
-    Command, RemoteError, Reply, Services, Settings, SinkContext, StageReport, Task,
-};
+use crate::worker::{Command, RemoteError, Reply, Services, Settings, SinkLink, StageReport, Task};
 
 /// A running graph. The thread that makes it is worker 0, and works only inside its methods.
 ///
@@ -35,10 +34,11 @@ pub struct Engine {
     services: Services,
     intake: Intake,
     side_inputs: SideInputs,
+    /// By output.
+    sinks: BTreeMap<NodeId, SinkLink>,
     /// After all that holds on to worker 0's mesh, which must be gone before the threads can end.
     pool: WorkerPool,
     graph: FrozenGraph,
-    checkpoint_id: Option<u64>,
     /// The time that slides are counted from.
     zero: Time,
     /// The batch that was closed last.
@@ -92,13 +92,14 @@ impl Engine {
         let pool = WorkerPool::start(&graph.program, settings, peers)?;
         let services = pool.services().clone();
         graph.mailbox.claim();
+        let outputs = graph.committers.keys();
         Ok(Self {
+            sinks: outputs.map(|&node| (node, SinkLink::new(&services, node))).collect(),
             intake: Intake::new(&services, graph),
             side_inputs: SideInputs::new(&services, graph),
             services,
             pool,
             graph: graph.clone(),
-            checkpoint_id: None,
             zero: Time::EPOCH,
             batch: Batch::default(),
             recovered: VecDeque::new(),
@@ -117,9 +118,13 @@ impl Engine {
         pool.first.serve()
     }
 
-    /// Says which checkpoint the run has, for [`SinkContext::checkpoint_id`]. Call it before `open`.
-    pub fn set_checkpoint_id(&mut self, id: u64) {
-        self.checkpoint_id = Some(id);
+    /// Says which checkpoint the run has, and which batch that has yet to commit, for the sinks'
+    /// [context](crate::SinkContext). Call it before `open`.
+    pub fn set_checkpoint(&mut self, id: u64, pending_replay: Option<Time>) {
+        for link in self.sinks.values_mut() {
+            link.context.checkpoint_id = Some(id);
+            link.context.pending_replay = pending_replay;
+        }
     }
 
     /// Opens the sinks, and describes the graph.
@@ -136,12 +141,10 @@ impl Engine {
                 }
             }
         }
-        let context =
-            SinkContext { checkpoint_id: self.checkpoint_id, ..SinkContext::of(&self.services) };
         let mut latest_output = None;
         let mut last_saved = None;
         for (&node, committer) in &self.graph.committers {
-            let latest = meter.guard(node, || committer.open(context.clone()))?;
+            let latest = meter.guard(node, || committer.open(self.sinks[&node].context.clone()))?;
             latest_output = latest_output.max(latest);
             last_saved = last_saved.max(committer.last_saved());
         }
@@ -279,7 +282,11 @@ impl Engine {
             return Err(error);
         }
         let parts = std::mem::take(&mut self.prepared).into_values().collect();
-        self.services.meter.guard(node, || self.graph.committers[&node].commit(self.batch, parts))
+        let link = self.sinks.get_mut(&node).expect("each output has a link");
+        self.services.meter.guard(node, || {
+            self.graph.committers[&node].commit(self.batch, parts)?;
+            link.report_skipped()
+        })
     }
 
     /// Tells the sources that the closed batch is done with, and opens the next.

@@ -13,7 +13,7 @@ use super::sink::Sink;
 use super::source::Source;
 use crate::data::Data;
 use crate::graph::{NodeId, Plan};
-use crate::worker::{Assembly, Build, Program, SideInput, SinkContext};
+use crate::worker::{Assembly, Build, Program, SideInput, SinkLink};
 
 /// The user's code for one node.
 pub(crate) struct NodeCode {
@@ -51,7 +51,7 @@ impl NodeCode {
             let mesh = &assembly.services.mesh;
             let is_first_of_another_process = mesh.index > 0 && mesh.index == mesh.local.start;
             if is_first_of_another_process {
-                shared.sink.lock().join(SinkContext::of(assembly.services))?;
+                shared.sink.lock().join(SinkLink::new(assembly.services, assembly.node).context)?;
             }
             let shared = shared.clone();
             assembly.add_writer(S::DELIVERY, move |context| {

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::draft::DStreamGraph;
+use crate::bad_record::OnBadRecord;
 use crate::graph::NodeId;
 
 /// An output that was added to a graph, and its options.
@@ -15,6 +16,16 @@ impl Output {
     #[track_caller]
     pub fn named(self, name: impl Into<String>) -> Self {
         self.graph.edit("named", |graph| graph.stage_of_mut(self.node).name = Some(name.into()));
+        self
+    }
+
+    /// Chooses what the output does with a record that its destination can never take.
+    #[track_caller]
+    pub fn on_bad_record(self, policy: OnBadRecord) -> Self {
+        self.graph.edit("on_bad_record", |graph| {
+            graph.node_mut(self.node).spec.bad_records.get_or_insert_default().policy =
+                Some(policy);
+        });
         self
     }
 

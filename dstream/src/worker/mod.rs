@@ -20,6 +20,7 @@ mod services;
 mod settings;
 mod side_input;
 mod signal;
+mod sink_context;
 mod writer;
 
 pub(crate) use assembly::Assembly;
@@ -44,4 +45,6 @@ pub(crate) use services::Services;
 pub use settings::Settings;
 pub(crate) use side_input::SideInput;
 pub(crate) use signal::Signal;
-pub use writer::{Delivery, SinkContext, SinkWriter};
+pub use sink_context::SinkContext;
+pub(crate) use sink_context::SinkLink;
+pub use writer::{Delivery, SinkWriter};

@@ -10,6 +10,7 @@ use super::position::Partition;
 use super::rejects::Rejects;
 use super::services::Services;
 use crate::batch::Origin;
+use crate::control::Control;
 use crate::data::Data;
 use crate::data::codec::ReadBack;
 use crate::error::BoxError;
@@ -66,6 +67,11 @@ impl<T: Data> Emitter<'_, T> {
             services: self.services,
         })?;
         Ok(port.into_collected())
+    }
+
+    /// A reader that waits should give up once this [is aborted](Control::is_aborted).
+    pub fn control(&self) -> &Control {
+        &self.services.settings.control
     }
 
     /// Hands input that cannot become a record to the stream's bad-record policy.

@@ -17,7 +17,7 @@ pub(crate) struct Rejects {
     services: Services,
     node: NodeId,
     policy: OnBadRecord,
-    dead_letters: Port<BadRecord>,
+    dead_letters: Option<Port<BadRecord>>,
     /// The sources whose bad records have stopped the job. How it stops depends on each of them.
     halted_for: Vec<NodeId>,
     warnings: Throttle,
@@ -29,19 +29,28 @@ pub(crate) struct Rejects {
 
 impl Rejects {
     pub(super) fn new(services: &Services, node: NodeId, dead_letters: Port<BadRecord>) -> Self {
+        let dead_letters = dead_letters.is_connected().then_some(dead_letters);
+        Self { dead_letters, ..Self::without_dead_letters(services, node) }
+    }
+
+    pub(super) fn without_dead_letters(services: &Services, node: NodeId) -> Self {
         let own_policy =
             services.plan.node(node).spec.bad_records.and_then(|options| options.policy);
         Self {
             services: services.clone(),
             node,
             policy: own_policy.unwrap_or(services.settings.on_bad_record),
-            dead_letters,
+            dead_letters: None,
             halted_for: Vec::new(),
             warnings: Throttle::default(),
             total: 0,
             origin: Origin::default(),
             records_of_origin: 0,
         }
+    }
+
+    pub(super) fn policy(&self) -> OnBadRecord {
+        self.policy
     }
 
     pub(crate) fn reject(
@@ -55,8 +64,8 @@ impl Rejects {
         self.total += 1;
         let operator = self.services.plan.stage_of(self.node).label();
         let record = BadRecord { operator, position, cause, raw, is_late: false };
-        if self.dead_letters.is_connected() {
-            return self.dead_letters.give_all(origin, [record]);
+        if let Some(dead_letters) = &mut self.dead_letters {
+            return dead_letters.give_all(origin, [record]);
         }
         let via =
             self.services.position.partition().map_or(self.node, |partition| partition.source);

@@ -1,14 +1,12 @@
 //! The half of a sink that runs on every worker.
 
-use std::time::Duration;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::gathered::Gathered;
 use super::services::Services;
+use super::sink_context::{SinkContext, SinkLink};
 use crate::batch::{Batch, Origin};
-use crate::control::Control;
 use crate::data::codec::ReadBack;
 use crate::data::{CHUNK, Data};
 use crate::error::{BoxError, Flow};
@@ -63,38 +61,6 @@ pub enum Delivery {
     InTurn,
 }
 
-/// Where a sink or one of its writers runs.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct SinkContext {
-    /// The index of this worker among those of all processes.
-    pub worker: usize,
-    /// A random number that all workers share and no other run of the job has.
-    pub run: u64,
-    /// Whether the job has a checkpoint, so that a commit must survive a loss of power.
-    pub durable: bool,
-    /// A random number that all runs with this checkpoint share. Only [`open`](crate::Sink::open) is
-    /// given it, and only if the job has a checkpoint.
-    pub checkpoint_id: Option<u64>,
-    /// How long to wait for an earlier job to let go of the destination.
-    pub takeover_wait: Duration,
-    /// A sink that waits should give up once this [is aborted](Control::is_aborted).
-    pub control: Control,
-}
-
-impl SinkContext {
-    pub(crate) fn of(services: &Services) -> Self {
-        Self {
-            worker: services.mesh.index,
-            run: services.hasher().hash("run"),
-            durable: services.settings.durable,
-            checkpoint_id: None,
-            takeover_wait: services.settings.takeover_wait,
-            control: services.settings.control.clone(),
-        }
-    }
-}
-
 /// One worker's instance of an output, whatever its types.
 pub(super) trait OutputStage {
     fn prepare(&mut self, batch: Batch) -> Result<Packed, BoxError>;
@@ -107,6 +73,7 @@ type MakeWriter<T, Part> = Box<dyn FnMut(SinkContext) -> Result<BoxWriter<T, Par
 
 pub(super) struct Writing<T, Part> {
     services: Services,
+    link: SinkLink,
     make_writer: MakeWriter<T, Part>,
     /// It is taken out for use, so that one that fails is dropped.
     writer: Option<BoxWriter<T, Part>>,
@@ -125,6 +92,7 @@ impl<T: Data, Part: 'static> Writing<T, Part> {
     ) -> Self {
         Self {
             services: services.clone(),
+            link: SinkLink::new(services, node),
             make_writer,
             writer: None,
             delivery,
@@ -149,7 +117,7 @@ impl<T: Data, Part: 'static> Writing<T, Part> {
     fn take_writer(&mut self) -> Result<BoxWriter<T, Part>, BoxError> {
         match self.writer.take() {
             Some(writer) => Ok(writer),
-            None => (self.make_writer)(SinkContext::of(&self.services)),
+            None => (self.make_writer)(self.link.context.clone()),
         }
     }
 }
@@ -162,6 +130,7 @@ where
         let mut writer = self.take_writer()?;
         writer.write_all(if self.retries { self.held.clone() } else { self.held.take() })?;
         let part = writer.prepare(batch)?;
+        self.link.report_skipped()?;
         self.writer = Some(writer);
         Ok(self.services.mesh.pack_checked(0, part, &mut self.read_back)?)
     }

@@ -134,6 +134,11 @@ impl Checkpoint {
         self.id
     }
 
+    /// The batch that is sealed and not committed. Ask before `adopt`.
+    pub(crate) fn pending_replay(&self) -> Option<Time> {
+        self.image.sealed.as_ref().map(|sealed| sealed.time)
+    }
+
     /// Checks that a program can take over all that is stored, and hands that over.
     pub(crate) fn adopt(&mut self, interval: Duration, outline: &Outline) -> Outcome<Option<Past>> {
         self.program = Program {
