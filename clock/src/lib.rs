@@ -21,6 +21,8 @@ mod background;
 mod interrupt;
 mod manual;
 pub mod rfc3339;
+#[cfg(feature = "serde")]
+mod serde_form;
 mod system;
 mod time;
 

@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// what a [`Duration`] holds below a microsecond. It displays as Spark's does, `1500 ms`, and
 /// [`rfc3339`](Self::rfc3339) and `parse` write and read it as a date.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
 pub struct Time(i64);
 
 impl Time {
