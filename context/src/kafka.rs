@@ -1,4 +1,5 @@
-//! Kafka as a source and as a sink, exactly once. Needs the feature `kafka`.
+//! Kafka as a source and as a sink, exactly once. Needs the feature `kafka`, and `kafka-registry` for
+//! Avro and a schema registry.
 //!
 //! ```no_run
 //! use microbeat::kafka::{KafkaSink, KafkaSource};
@@ -14,6 +15,9 @@
 //! # Ok::<(), microbeat::Error>(())
 //! ```
 
+#[cfg(feature = "kafka-registry")]
+pub use microbeat_kafka::SchemaRegistry;
 pub use microbeat_kafka::{
-    KafkaRecord, KafkaSink, KafkaSource, Message, OffsetRange, OffsetRanges, Payload, StartAt,
+    KafkaRecord, KafkaSink, KafkaSource, Message, OAuthToken, OffsetRange, OffsetRanges, Payload,
+    ProducerRecord, StartAt, encoding,
 };

@@ -116,7 +116,7 @@ mod manual {
     struct Recovery;
     #[doc = include_str!("../../docs/event-time.md")]
     struct EventTime;
-    #[cfg(feature = "kafka")]
+    #[cfg(feature = "kafka-registry")]
     #[doc = include_str!("../../docs/kafka.md")]
     struct Kafka;
 }

@@ -22,7 +22,7 @@ usage: cargo xtask TASK
   conformance [FILE]        check recordings of Spark's answers
   chaos [KILLS [SEED]]      kill, freeze and cut off the examples, and check their output
   bench [GROUP..]           measure against the peers; `bench list` names the groups
-  kafka-test [FILTER]       run the Kafka tests on a real broker (needs Java and Maven)
+  kafka-test [FILTER]       run the Kafka tests on three real brokers (needs Linux, a JDK and Maven)
   browser-test              check the dashboard (needs chromium and promtool)
   features                  check each crate and each feature alone
   layers                    check that crates depend only downward, and that modules form no cycle
@@ -38,6 +38,7 @@ fn main() -> ExitCode {
         ["conformance", ref args @ ..] => examples::run("conformance", args),
         ["chaos", ref args @ ..] => chaos::run(args),
         ["bench", ref groups @ ..] => bench::run(groups),
+        ["kafka-test-offline", ref filter @ ..] => kafka::test_offline(filter),
         ["kafka-test", ref filter @ ..] => kafka::test(filter),
         ["browser-test"] => cargo(["test", "--workspace", "--test", "browser"]).run(),
         ["features"] => features::check(),

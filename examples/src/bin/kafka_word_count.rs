@@ -14,6 +14,9 @@ struct Args {
     /// Write the totals to this topic instead of printing them
     #[arg(long, value_name = "TOPIC", requires = "brokers")]
     to: Option<String>,
+    /// Have every worker write its share of them
+    #[arg(long, requires = "to")]
+    on_all_workers: bool,
 }
 
 fn main() -> std::process::ExitCode {
@@ -29,7 +32,11 @@ fn main() -> std::process::ExitCode {
             });
         if let Some(to) = &args.to {
             let sink = KafkaSink::new(brokers, format!("kafka_word_count-{to}"), to);
-            totals.map(|(word, total)| (word, total.to_string())).output(sink);
+            if args.on_all_workers {
+                sink.json().on_all_workers(&totals);
+            } else {
+                totals.output(sink.json());
+            }
         }
         if args.to.is_none() || ssc.saves() {
             ssc.show(&totals);

@@ -5,6 +5,7 @@
 #[path = "../../../context/connectors/kafka/tests/kafka/broker.rs"]
 mod broker;
 mod event_time;
+mod kills;
 #[path = "../event_time/program.rs"]
 mod program;
 mod released;

@@ -1,95 +1,117 @@
-use std::collections::BTreeMap;
-use std::process::Command;
+//! Replays of the sink's batches.
 
-use microbeat::kafka::KafkaSink;
+use microbeat::Error;
+use microbeat::kafka::{KafkaSink, ProducerRecord};
 use microbeat::prelude::*;
+use tempfile::TempDir;
 
 use crate::broker::*;
-use crate::job;
+use crate::{assert_says, job};
 
-struct KilledOnDrop(std::process::Child);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Crash {
+    BeforeTheSink,
+    AfterTheSink,
+    None,
 }
 
-#[test]
-fn a_replay_sees_that_its_transaction_is_done() {
-    let topic = Topic::new("once", 1, &[]);
-    let dir = tempfile::tempdir().unwrap();
-    for (now, value) in [(0, "a"), (1, "b")] {
-        let job = job(2, now, Some(&dir));
-        let pairs = job.queue_stream(vec![vec![(Text::from("k"), Text::from(value))]]);
-        pairs.output(KafkaSink::new(brokers(), "once", topic.0));
-        pairs.foreach_batch(move |_, _| if now == 0 { Err("crash".into()) } else { Ok(()) });
-        assert_eq!(job.advance(1).is_ok(), now > 0);
-    }
-    eventually(|| topic.read(0).len() >= 2);
-    assert_eq!(topic.read(0), ["a", "b"].map(|value| ("k".to_owned(), Some(value.to_owned()))));
+/// A job with a checkpoint, which writes keys to a topic of two partitions.
+struct Runs {
+    topic: Topic,
+    checkpoint: TempDir,
+    now: i64,
 }
 
-#[test]
-fn from_topic_to_topic_totals_are_exact_after_50_kills_of_the_job_and_3_of_the_broker() {
-    let lines = Topic::new("lines", 3, &[]);
-    let totals = Topic::new("totals", 2, &[]);
-    let dir = tempfile::tempdir().unwrap();
-    let job = |workers: usize| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_kafka_word_count"));
-        command.arg(brokers()).args([lines.0, "--to", totals.0, "--batch", "50ms"]);
-        command.arg("--workers").arg(workers.to_string());
-        command.arg("--checkpoint").arg(dir.path());
-        command.env("RUST_LOG", std::env::var("RUST_LOG").unwrap_or("off".into()));
-        command
-    };
-    let mut rng = fastrand::Rng::with_seed(1);
-    let mut expected = BTreeMap::<String, u64>::new();
-    let producer = client(&[("enable.idempotence", "true")]);
-    let mut feed = |rng: &mut fastrand::Rng| {
-        let words: Vec<_> = (0..50).map(|_| format!("w{}", rng.u8(..40))).collect();
-        for word in &words {
-            *expected.entry(word.clone()).or_default() += 1;
-        }
-        send(&producer, words.iter().map(|word| lines.record(rng.i32(0..3), word)));
-    };
-    for kill in 1..=50 {
-        let mut running = KilledOnDrop(job(rng.usize(1..4)).spawn().unwrap());
-        let mut committed = lines.committed("kafka_word_count");
-        let mut await_progress = |rng: &mut fastrand::Rng| {
-            eventually(|| {
-                feed(rng);
-                assert_eq!(running.0.try_wait().unwrap(), None);
-                let before = committed;
-                committed = lines.committed("kafka_word_count");
-                committed != before
-            });
+impl Runs {
+    fn new(name: String) -> Self {
+        let topic = Topic::new(name.leak(), 2, &[]);
+        Self { topic, checkpoint: tempfile::tempdir().unwrap(), now: 0 }
+    }
+
+    fn sink(&self) -> KafkaSink {
+        KafkaSink::new(brokers(), self.topic.0, self.topic.0)
+    }
+
+    /// Runs any replay, and one batch of `keys`.
+    fn run(
+        &mut self,
+        sink: KafkaSink,
+        on_all_workers: bool,
+        keys: &str,
+        crash: Crash,
+    ) -> Result<(), Error> {
+        let job = job(2 + self.now as usize % 2, self.now, Some(&self.checkpoint));
+        self.now += 1;
+        let keys = job.queue_stream(vec![keys.chars().map(String::from).collect()]);
+        let records = keys.map(|key| ProducerRecord::new(key, ()));
+        let crash_if = |place| {
+            records.foreach_batch(
+                move |_, _| if crash == place { Err("crash".into()) } else { Ok(()) },
+            )
         };
-        // Most runs live until they have committed something, and the others die while starting.
-        if kill % 5 != 1 {
-            await_progress(&mut rng);
+        crash_if(Crash::BeforeTheSink);
+        if on_all_workers {
+            sink.on_all_workers(&records);
+        } else {
+            records.output(sink);
         }
-        if kill % 15 == 0 {
-            await_progress(&mut rng);
-            restart(lines);
-            for _ in 0..3 {
-                await_progress(&mut rng);
-            }
-        }
-        feed(&mut rng);
-        std::thread::sleep(Duration::from_millis(rng.u64(..200)));
+        crash_if(Crash::AfterTheSink);
+        job.advance(1)?;
+        job.stop_gracefully()
     }
-    assert!(job(2).arg("--drain").status().unwrap().success());
 
-    eventually(|| {
-        let mut seen = BTreeMap::new();
-        for (word, total) in (0..2).flat_map(|partition| totals.read(partition)) {
-            let total: u64 = total.unwrap().parse().unwrap();
-            assert!(
-                seen.insert(word.clone(), total) < Some(total) && total <= expected[&word],
-                "{word} came twice at {total}"
+    fn keys(&self, partitions: i32) -> String {
+        let mut keys =
+            Vec::from_iter((0..partitions).flat_map(|id| self.topic.read(id)).map(|(key, _)| key));
+        keys.sort();
+        keys.concat()
+    }
+}
+
+#[test]
+fn a_replay_sees_what_is_written_whoever_produces_and_though_the_topic_has_grown() {
+    let mut runs = Runs::new("once".into());
+    let mut partitions = 2;
+    let steps = [
+        (false, false, "abcd", Crash::BeforeTheSink),
+        (false, false, "efgh", Crash::AfterTheSink),
+        (false, true, "ijkl", Crash::AfterTheSink),
+        (true, true, "mnop", Crash::AfterTheSink),
+        (true, true, "qrst", Crash::BeforeTheSink),
+        (true, false, "uvwx", Crash::BeforeTheSink),
+    ];
+    for (crashes_on_all, replays_on_all, keys, crash) in steps {
+        assert_says(runs.run(runs.sink(), crashes_on_all, keys, crash).unwrap_err(), &["crash"]);
+        partitions += 1;
+        runs.topic.grow_to(partitions);
+        runs.run(runs.sink(), replays_on_all, "", Crash::None).unwrap();
+    }
+    assert_eq!(runs.keys(partitions), "abcdefghijklmnopqrstuvwx");
+
+    runs.run(runs.sink(), true, "yz", Crash::AfterTheSink).unwrap_err();
+    assert_says(
+        runs.run(runs.sink(), false, "", Crash::None).unwrap_err(),
+        &["once more with `on_all_workers`"],
+    );
+}
+
+#[test]
+fn a_replay_whose_marker_has_expired_stops_until_it_is_told() {
+    for (on_all_workers, crash) in [(false, Crash::AfterTheSink), (true, Crash::BeforeTheSink)] {
+        let mut runs = Runs::new(format!("expired-{on_all_workers}"));
+        runs.run(runs.sink(), on_all_workers, "abcd", crash).unwrap_err();
+        delete_group(&format!("{}-last-batch", runs.topic.0));
+        for _ in 0..2 {
+            let error = runs.run(runs.sink(), on_all_workers, "", Crash::None).unwrap_err();
+            assert_says(
+                error,
+                &["may have been written", ".was_written(Time::from_millis(1000), true)"],
             );
         }
-        seen == expected
-    });
+        let told = runs.sink().was_written(Time::from_millis(1000), crash == Crash::AfterTheSink);
+        runs.run(told, on_all_workers, "", Crash::None).unwrap();
+        runs.run(runs.sink(), on_all_workers, "efgh", Crash::BeforeTheSink).unwrap_err();
+        runs.run(runs.sink(), on_all_workers, "", Crash::None).unwrap();
+        assert_eq!(runs.keys(2), "abcdefgh");
+    }
 }

@@ -167,7 +167,7 @@ fn an_offset_out_of_range_stops_the_job_unless_it_may_skip() {
     running.advance(1).unwrap();
     topic.delete();
     Topic::new("retained", 1, &[]).write(0, &["anew"]);
-    assert_says(running.advance(3).unwrap_err(), &["offset 4 of partition 0", "valid range 0..="]);
+    assert_says(running.advance(3).unwrap_err(), &["offset 4 of partition 0", "made anew"]);
     assert_eq!(run(source(topic).skip_lost_offsets()).unwrap(), ["anew"]);
 }
 
@@ -253,8 +253,29 @@ fn a_restart_of_the_broker_is_ridden_out() {
     ssc.start().unwrap();
     topic.write(0, &["before"]);
     assert_eq!(values.next().unwrap(), "before");
-    restart(topic);
+    topic.leader().unwrap().restart();
     topic.write(0, &["after"]);
     assert_eq!(values.next().unwrap(), "after");
     ssc.stop_gracefully().unwrap();
+}
+
+#[test]
+fn a_topic_that_was_made_anew_is_a_loss_although_it_has_outgrown_the_offset() {
+    let topic = Topic::new("anew", 1, &[]);
+    let dir = tempfile::tempdir().unwrap();
+    let run = |now, source| one_batch(job(1, now, Some(&dir)), source);
+    topic.write(0, &["old 1"]);
+    assert_eq!(run(0, source(topic)).unwrap(), ["old 1"]);
+    topic.write(0, &["old 2"]);
+    let failing = job(1, 1, Some(&dir));
+    failing.input(source(topic).text()).foreach_batch(|_, _| Err("crash".into()));
+    failing.advance(1).unwrap_err();
+
+    topic.delete();
+    Topic::new("anew", 1, &[]).write(0, &["new 1", "new 2", "new 3"]);
+    assert_says(
+        run(2, source(topic)).unwrap_err(),
+        &["\"anew\"", "made anew", "skip_lost_offsets"],
+    );
+    assert_eq!(run(2, source(topic).skip_lost_offsets()).unwrap(), ["new 1", "new 2", "new 3"]);
 }

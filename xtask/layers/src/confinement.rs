@@ -1,4 +1,4 @@
-//! Keeps timely and `unsafe` each in one directory.
+//! Keeps timely and `unsafe` in their directories.
 
 use std::fs;
 use std::path::Path;
@@ -8,8 +8,8 @@ use proc_macro2::{Ident, TokenStream, TokenTree};
 use crate::error::Result;
 use crate::modules::starts_with_path_separator;
 
-const TIMELY_DIR: &str = "dstream/src/exchange";
-const UNSAFE_DIR: &str = "dstream/src/data";
+const TIMELY_DIRS: &[&str] = &["dstream/src/exchange"];
+const UNSAFE_DIRS: &[&str] = &["dstream/src/data", "context/connectors/kafka/src/native"];
 
 /// Checks all files in a package's `src`. `package_dir` is relative to `root`.
 pub(crate) fn violations(root: &Path, package_dir: &Path) -> Result<Vec<String>> {
@@ -36,12 +36,13 @@ fn check_dir(root: &Path, dir: &Path, violations: &mut Vec<String>) -> Result<()
 }
 
 fn check_file(file: &Path, tokens: &TokenStream, violations: &mut Vec<String>) {
-    let rules: [(&str, Pattern); 2] = [(TIMELY_DIR, names_timely), (UNSAFE_DIR, is_unsafe)];
-    for (home, pattern) in rules {
-        if !file.starts_with(home)
+    let rules: [(&[&str], Pattern); 2] = [(TIMELY_DIRS, names_timely), (UNSAFE_DIRS, is_unsafe)];
+    for (homes, pattern) in rules {
+        if !homes.iter().any(|home| file.starts_with(home))
             && let Some(word) = find_word(tokens.clone(), pattern)
         {
             let line = word.span().start().line;
+            let home = homes[0];
             violations.push(format!("{}:{line}: `{word}` belongs in {home}", file.display()));
         }
     }

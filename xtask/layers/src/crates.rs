@@ -28,7 +28,7 @@ impl Layer {
             ["dstream"] => Some(Self::Dstream),
             ["scheduler"] => Some(Self::Scheduler),
             ["context", "connectors", "rig"] => Some(Self::Rig),
-            ["context", "connectors", "formats"] => Some(Self::Formats),
+            ["context", "connectors", "formats" | "avro"] => Some(Self::Formats),
             ["context", "connectors", _] => Some(Self::Connector),
             ["context"] => Some(Self::Context),
             ["examples"] => Some(Self::Examples),

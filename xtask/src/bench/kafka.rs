@@ -5,7 +5,7 @@ use super::lab::{Lab, ZIPF, once, repeated, side_by_side};
 use super::report::Target::{self, AtLeast};
 use super::report::{ratio, times_less};
 use crate::error::Result;
-use crate::kafka::Broker;
+use crate::kafka::Cluster;
 use crate::process::Run;
 
 /// Each line of the corpus is a record, and has ten words.
@@ -19,7 +19,7 @@ const JSON_RUNS: usize = 3;
 
 /// Word count against Flink.
 pub(super) fn count(lab: &Lab) -> Result {
-    let broker = Broker::start()?;
+    let broker = Cluster::single()?;
     let address = broker.address();
     fill_corpus(lab, &address)?;
     let ours = repeated(lab.ours(&["kafka-count", &address]))?;
@@ -31,7 +31,7 @@ pub(super) fn count(lab: &Lab) -> Result {
 
 /// Word count against Spark, and against a consumer that only reads.
 pub(super) fn count_others(lab: &Lab) -> Result {
-    let broker = Broker::start()?;
+    let broker = Cluster::single()?;
     let address = broker.address();
     fill_corpus(lab, &address)?;
     let [ours, bare] = side_by_side([
@@ -77,7 +77,7 @@ struct PeerResult {
 pub(super) fn json(lab: &Lab) -> Result {
     let clicks = click_count()?;
     let records = clicks as f64;
-    let broker = Broker::start()?;
+    let broker = Cluster::single()?;
     let address = broker.address();
     let answer = fill_clicks(lab, &address, "clicks", clicks)?;
     fill_clicks(lab, &address, "clicks-warm-up", clicks / 2)?;
@@ -134,7 +134,7 @@ fn fill_clicks(lab: &Lab, address: &str, topic: &str, clicks: u64) -> Result<Str
 /// Keeps a filled broker running, so that microbeat's side can be run alone under a profiler.
 pub(super) fn serve(lab: &Lab) -> Result {
     let clicks = click_count()?;
-    let broker = Broker::start()?;
+    let broker = Cluster::single()?;
     let address = broker.address();
     fill_corpus(lab, &address)?;
     let answer = fill_clicks(lab, &address, "clicks", clicks)?;

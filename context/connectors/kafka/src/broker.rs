@@ -1,25 +1,26 @@
 //! Asks the brokers what there is, and tells them what is done.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
 use microbeat_dstream::BoxError;
-use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::metadata::{Metadata, MetadataTopic};
+use rdkafka::{Offset, TopicPartitionList};
 use regex_lite::Regex;
 
-use crate::client::{ClientSettings, Consumer, REQUEST_TIMEOUT};
-use crate::partition::{Offsets, TopicPartition, from_list, to_list};
+use crate::client::{ClientSettings, Consumer, REQUEST_TIMEOUT, ServeEvents};
+use crate::native::{self, Isolation, TopicDescription};
+use crate::partition::{Position, TopicPartition};
 
-const BACK_OFF: ConstantBuilder =
-    ConstantBuilder::new().with_delay(Duration::from_millis(200)).without_max_times();
-/// How long to wait for each error that librdkafka has queued, and how many of them to look at.
-const QUEUED_ERROR_WAIT: Duration = Duration::from_millis(50);
-const MAX_QUEUED_ERRORS: usize = 100;
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(200);
+pub(crate) const BACK_OFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times();
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NoAnswer(String);
 
 /// Rides out the elections that follow a broker's start or a topic's creation.
 pub(crate) fn retry_briefly<R>(
@@ -44,202 +45,128 @@ impl Topics {
     }
 }
 
-/// The offsets at which each partition could be read, at some time after `asked_at`.
-pub(crate) struct Survey {
-    pub(crate) asked_at: Instant,
-    pub(crate) valid_offsets: BTreeMap<TopicPartition, RangeInclusive<i64>>,
-    /// Where each partition ends with its open transactions. It is empty unless those are watched.
-    pub(crate) high_watermarks: Offsets,
-}
-
 #[derive(Clone, Copy, PartialEq)]
-enum OnUnknownTopic {
+pub(crate) enum OnUnknownTopic {
     Fail,
     Skip,
 }
 
+/// What a consumer group holds for a partition.
+pub(crate) struct Committed {
+    pub(crate) position: Position,
+    pub(crate) metadata: String,
+}
+
+/// A client with a consumer group, which it never joins.
 pub(crate) struct Broker {
-    pub(crate) consumer: Consumer,
+    pub(crate) client: Consumer,
     pub(crate) address: String,
-    topics: Topics,
-    /// librdkafka asks for offsets at its client's isolation level, so high watermarks need another.
-    uncommitted_observer: Option<Consumer>,
 }
 
 impl Broker {
-    pub(crate) fn new(
-        client: &ClientSettings,
-        group: &str,
-        topics: Topics,
-    ) -> Result<Self, BoxError> {
-        Ok(Self {
-            consumer: client.consumer(group)?,
-            address: client.brokers.clone(),
-            topics,
-            uncommitted_observer: None,
-        })
+    pub(crate) fn new(settings: &ClientSettings, group: &str) -> Result<Self, BoxError> {
+        Ok(Self { client: settings.group_client(group)?, address: settings.brokers.clone() })
     }
 
-    /// Makes surveys find the high watermarks too.
-    pub(crate) fn watch_transactions(&mut self, client: &ClientSettings) -> Result<(), BoxError> {
-        self.uncommitted_observer = Some(client.uncommitted_observer()?);
-        Ok(())
-    }
-
-    /// The partitions of all topics. A topic that is unknown is an error.
-    pub(crate) fn require_partitions(&self) -> Result<Vec<TopicPartition>, BoxError> {
-        self.list_partitions(REQUEST_TIMEOUT, OnUnknownTopic::Fail)
-    }
-
-    /// The partitions of those topics that exist.
-    pub(crate) fn existing_partitions(
+    pub(crate) fn describe(
         &self,
-        timeout: Duration,
-    ) -> Result<Vec<TopicPartition>, BoxError> {
-        self.list_partitions(timeout, OnUnknownTopic::Skip)
-    }
-
-    fn list_partitions(
-        &self,
-        timeout: Duration,
+        topics: &Topics,
         on_unknown: OnUnknownTopic,
-    ) -> Result<Vec<TopicPartition>, BoxError> {
-        let mut partitions = Vec::new();
-        match &self.topics {
-            Topics::Named(names) => {
-                for name in names {
-                    for topic in self.metadata(Some(name), timeout)?.topics() {
-                        partitions.extend(self.partitions_of(topic, on_unknown)?);
-                    }
-                }
-            }
-            Topics::Matching(pattern) => {
-                let whole_name = Regex::new(&format!("^(?:{pattern})$"))?;
-                for topic in self.metadata(None, timeout)?.topics() {
-                    let is_internal = topic.name().starts_with("__");
-                    if whole_name.is_match(topic.name()) && !is_internal {
-                        partitions.extend(self.partitions_of(topic, on_unknown)?);
-                    }
+        timeout: Duration,
+    ) -> Result<Vec<TopicDescription>, BoxError> {
+        self.client.serve_events();
+        let mut names = match topics {
+            Topics::Named(names) => names.clone(),
+            Topics::Matching(pattern) => self.names_matching(pattern, timeout)?,
+        };
+        names.sort();
+        names.dedup();
+        let described = native::describe_topics(self.client.client(), &names, timeout);
+        let mut known = Vec::new();
+        for topic in described.map_err(|error| self.no_answer(error))? {
+            match topic.error {
+                None => known.push(topic),
+                Some(
+                    RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::InvalidTopic,
+                ) if on_unknown == OnUnknownTopic::Skip => {}
+                Some(code) => {
+                    let Self { address, .. } = self;
+                    return Err(format!(
+                        "cannot use the topic {:?} at {address}: {code}",
+                        topic.name
+                    )
+                    .into());
                 }
             }
         }
-        Ok(partitions)
+        Ok(known)
     }
 
-    fn metadata(&self, topic: Option<&str>, timeout: Duration) -> Result<Metadata, BoxError> {
-        self.consumer.fetch_metadata(topic, timeout).map_err(|error| self.no_answer(error))
-    }
-
-    fn partitions_of(
-        &self,
-        topic: &MetadataTopic,
-        on_unknown: OnUnknownTopic,
-    ) -> Result<Vec<TopicPartition>, BoxError> {
-        let name = topic.name();
-        match topic.error().map(RDKafkaErrorCode::from) {
-            None => {}
-            Some(RDKafkaErrorCode::UnknownTopicOrPartition)
-                if on_unknown == OnUnknownTopic::Skip => {}
-            Some(code) => {
-                let address = &self.address;
-                return Err(format!("cannot read the topic {name:?} at {address}: {code}").into());
+    fn names_matching(&self, pattern: &str, timeout: Duration) -> Result<Vec<String>, BoxError> {
+        let whole_name = Regex::new(&format!("^(?:{pattern})$"))?;
+        let metadata = self.client.fetch_metadata(None, timeout);
+        let mut names = Vec::new();
+        for topic in metadata.map_err(|error| self.no_answer(error))?.topics() {
+            let is_internal = topic.name().starts_with("__");
+            if whole_name.is_match(topic.name()) && !is_internal {
+                names.push(topic.name().to_owned());
             }
         }
-        Ok(topic.partitions().iter().map(|each| TopicPartition::new(name, each.id())).collect())
+        Ok(names)
     }
 
-    /// Looks up the beginning, the end, or a timestamp that is given as an offset.
-    pub(crate) fn look_up(
+    /// See [`native::list_offsets`]. If no leader answers, all partitions are left out.
+    pub(crate) fn look_up<'a>(
         &self,
-        partitions: &[TopicPartition],
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
         at: Offset,
+        isolation: Isolation,
         timeout: Duration,
-    ) -> Result<Offsets, BoxError> {
-        self.look_up_with(&self.consumer, partitions, at, timeout)
+    ) -> BTreeMap<TopicPartition, i64> {
+        self.client.serve_events();
+        let found = native::list_offsets(self.client.client(), partitions, at, isolation, timeout);
+        found.into_iter().flatten().collect()
     }
 
-    fn look_up_with(
+    /// What the group holds for any of `partitions`.
+    pub(crate) fn committed<'a>(
         &self,
-        client: &Consumer,
-        partitions: &[TopicPartition],
-        at: Offset,
-        timeout: Duration,
-    ) -> Result<Offsets, BoxError> {
-        if partitions.is_empty() {
-            return Ok(Offsets::new());
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    ) -> KafkaResult<BTreeMap<TopicPartition, Committed>> {
+        let mut asked = TopicPartitionList::new();
+        for partition in partitions {
+            asked.add_partition(&partition.topic, partition.id);
         }
-        let request = || {
-            let asked = to_list(partitions.iter().map(|partition| (partition, at)))?;
-            from_list(&client.offsets_for_times(asked, timeout)?)
-        };
-        request().map_err(|error| self.no_answer(error))
-    }
-
-    pub(crate) fn survey(
-        &self,
-        partitions: &[TopicPartition],
-        timeout: Duration,
-    ) -> Result<Survey, BoxError> {
-        let asked_at = Instant::now();
-        // These are asked for first, so that a plain write in between does not look uncommitted.
-        let mut high_watermarks = Offsets::new();
-        if let Some(observer) = &self.uncommitted_observer {
-            // Its errors would pile up unread. The other client reports the same ones.
-            while observer.poll(Duration::ZERO).is_some() {}
-            high_watermarks = self.look_up_with(observer, partitions, Offset::End, timeout)?;
+        let mut committed = BTreeMap::new();
+        if asked.count() == 0 {
+            return Ok(committed);
         }
-        let beginnings = self.look_up(partitions, Offset::Beginning, timeout)?;
-        let ends = self.look_up(partitions, Offset::End, timeout)?;
-        let mut valid_offsets = BTreeMap::new();
-        for (partition, beginning) in beginnings {
-            if let Some(&end) = ends.get(&partition) {
-                valid_offsets.insert(partition, beginning..=end);
+        self.client.serve_events();
+        let list = self.client.committed_offsets(asked, REQUEST_TIMEOUT)?;
+        for (element, leader_epoch) in list.elements().iter().zip(native::leader_epochs(&list)) {
+            element.error()?;
+            if let Offset::Offset(next) = element.offset() {
+                let position = Position { leader_epoch, ..Position::at(next) };
+                let partition = TopicPartition::new(element.topic(), element.partition());
+                committed
+                    .insert(partition, Committed { position, metadata: element.metadata().into() });
             }
         }
-        Ok(Survey { asked_at, valid_offsets, high_watermarks })
+        Ok(committed)
     }
 
-    /// Lists the partitions anew, and surveys them.
-    pub(crate) fn survey_all(&self) -> Result<Survey, BoxError> {
-        self.survey(&self.existing_partitions(REQUEST_TIMEOUT)?, REQUEST_TIMEOUT)
+    pub(crate) fn commit(&self, offsets: &TopicPartitionList) -> KafkaResult<()> {
+        self.client.serve_events();
+        self.client.commit(offsets, CommitMode::Sync)
     }
 
-    /// The offsets that the consumer group has for any of `partitions`.
-    pub(crate) fn group_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets, BoxError> {
-        if partitions.is_empty() {
-            return Ok(Offsets::new());
-        }
-        let request = || {
-            let asked = to_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-            from_list(&self.consumer.committed_offsets(asked, REQUEST_TIMEOUT)?)
-        };
-        request().map_err(|error| self.no_answer(error))
-    }
-
-    pub(crate) fn commit_to_group(&self, offsets: &Offsets) -> KafkaResult<()> {
-        let offsets = offsets.iter().map(|(partition, &next)| (partition, Offset::Offset(next)));
-        self.consumer.commit(&to_list(offsets)?, CommitMode::Sync)
-    }
-
-    fn no_answer(&self, error: KafkaError) -> BoxError {
+    /// An earlier error, such as a failed authentication, says more than the time-out that follows it.
+    pub(crate) fn no_answer(&self, error: KafkaError) -> BoxError {
+        self.client.serve_events();
         let message = format!("no answer from Kafka at {}: {error}", self.address);
-        match self.last_queued_error() {
-            Some(cause) => format!("{message}, after {cause}").into(),
-            None => message.into(),
+        match self.client.context().trouble.lock().take() {
+            Some(cause) => NoAnswer(format!("{message}, after {cause}")).into(),
+            None => NoAnswer(message).into(),
         }
-    }
-
-    /// A queued error, such as a failed authentication, says more than the time-out that follows it.
-    fn last_queued_error(&self) -> Option<RDKafkaErrorCode> {
-        let mut last = None;
-        for _ in 0..MAX_QUEUED_ERRORS {
-            let Some(Err(error)) = self.consumer.poll(QUEUED_ERROR_WAIT) else { break };
-            match error.rdkafka_error_code() {
-                Some(RDKafkaErrorCode::AllBrokersDown) => {}
-                Some(code) => last = Some(code),
-                None => break,
-            }
-        }
-        last
     }
 }

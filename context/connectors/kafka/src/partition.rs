@@ -1,27 +1,49 @@
-use std::collections::BTreeMap;
+//! Places in Kafka, as checkpoints hold them.
+
 use std::fmt;
 
-use rdkafka::error::KafkaResult;
-use rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 /// One partition of one topic. Checkpoints hold it as a pair.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "(String, i32)", into = "(String, i32)")]
 pub(crate) struct TopicPartition {
     pub(crate) topic: String,
     pub(crate) id: i32,
 }
 
-pub(crate) type Offsets = BTreeMap<TopicPartition, i64>;
+/// Tells apart topics that have had the same name.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TopicId(pub(crate) [i64; 2]);
+
+/// An offset, with what shows whether the log before it is still the one that was read.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub(crate) next: i64,
+    /// The epoch of the leader that wrote the offset before `next`, if that is known.
+    pub(crate) leader_epoch: Option<i32>,
+    pub(crate) topic_id: Option<TopicId>,
+}
+
+impl Position {
+    pub(crate) fn at(next: i64) -> Self {
+        Self { next, leader_epoch: None, topic_id: None }
+    }
+
+    /// Whether it was a position in an earlier topic than the one that has `id`.
+    pub(crate) fn is_from_before(&self, id: Option<TopicId>) -> bool {
+        self.topic_id.zip(id).is_some_and(|(own, other)| own != other)
+    }
+}
 
 impl TopicPartition {
     pub(crate) fn new(topic: &str, id: i32) -> Self {
         Self { topic: topic.to_owned(), id }
     }
 
+    /// The number that watermarks know it by. Checkpoints hold it, so it must not change.
     pub(crate) fn watermark_id(&self) -> u64 {
-        watermark_id(&self.topic, self.id)
+        u64::from(crc32fast::hash(self.topic.as_bytes())) << 32 | u64::from(self.id.cast_unsigned())
     }
 }
 
@@ -41,31 +63,4 @@ impl From<TopicPartition> for (String, i32) {
     fn from(partition: TopicPartition) -> Self {
         (partition.topic, partition.id)
     }
-}
-
-/// The number that watermarks know a partition by. Checkpoints hold it, so it must not change.
-pub(crate) fn watermark_id(topic: &str, id: i32) -> u64 {
-    u64::from(crc32fast::hash(topic.as_bytes())) << 32 | u64::from(id.cast_unsigned())
-}
-
-pub(crate) fn to_list<'a>(
-    offsets: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
-) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset) in offsets {
-        list.add_partition_offset(&partition.topic, partition.id, offset)?;
-    }
-    Ok(list)
-}
-
-/// Leaves out the partitions whose offset is not a number.
-pub(crate) fn from_list(list: &TopicPartitionList) -> KafkaResult<Offsets> {
-    let mut offsets = Offsets::new();
-    for element in list.elements() {
-        element.error()?;
-        if let Offset::Offset(offset) = element.offset() {
-            offsets.insert(TopicPartition::new(element.topic(), element.partition()), offset);
-        }
-    }
-    Ok(offsets)
 }

@@ -35,10 +35,9 @@ pub(crate) fn run(brokers: &str, output: &str) -> Result<String, BoxError> {
     let records = charges.map_with_state(|user, charge: Option<Charge>, total: &mut State<u64>| {
         let mut charge = charge?;
         charge.add_to(total.get_or_default());
-        let json = serde_json::to_vec(&charge).expect("a charge is plain data");
-        Some((Text::from(user.to_string()), json))
+        Some((Text::from(user.to_string()), charge))
     });
-    records.output(KafkaSink::new(brokers, &id, output));
+    records.output(KafkaSink::new(brokers, &id, output).json());
     stopwatch.run(&ssc)
 }
 

@@ -11,7 +11,7 @@ use microbeat_dstream::Time;
 /// and one that is counted in splits bounds memory however dense the records are in time.
 const MAX_LEAD: usize = 4;
 
-/// Partitions are known by their [`watermark_id`](crate::partition::watermark_id).
+/// Partitions are known by their [`watermark_id`](crate::partition::TopicPartition::watermark_id).
 #[derive(Default)]
 pub(crate) struct Pace {
     /// The time that each partition had reached after each of its last splits, oldest first.
@@ -28,8 +28,8 @@ impl Pace {
         recent.push_back(reached);
     }
 
-    pub(crate) fn forget(&mut self, partition: u64) {
-        self.recent.remove(&partition);
+    pub(crate) fn retain(&mut self, exists: impl Fn(u64) -> bool) {
+        self.recent.retain(|&partition, _| exists(partition));
     }
 
     /// A partition that nothing was heard of is behind all others.

@@ -1,3 +1,18 @@
+//! Topics as a stream.
+
+mod fetch_error;
+mod message;
+mod monitor;
+mod options;
+mod pace;
+mod planner;
+mod positions;
+mod progress;
+mod reader;
+mod replay;
+mod split;
+mod survey;
+
 use std::sync::Arc;
 
 use microbeat_dstream::{
@@ -6,13 +21,19 @@ use microbeat_dstream::{
 };
 use serde::de::DeserializeOwned;
 
+use self::message::Decode;
+pub use self::message::{KafkaRecord, Message};
+use self::options::SourceOptions;
+pub use self::options::StartAt;
+use self::planner::Planner;
+use self::reader::KafkaReader;
+use self::split::KafkaSplit;
+pub use self::split::{OffsetRange, OffsetRanges};
 use crate::broker::Topics;
-use crate::client::ClientSettings;
-use crate::message::{KafkaRecord, Message};
-use crate::options::{SourceOptions, StartAt};
-use crate::planner::Planner;
-use crate::reader::{Decode, KafkaReader};
-use crate::split::{KafkaSplit, OffsetRanges};
+use crate::client::{ClientSettings, OAuthToken};
+use crate::framing::Framed;
+#[cfg(feature = "registry")]
+use crate::registry::SchemaRegistry;
 
 /// Reads topics directly, as Spark's direct stream does: each partition has its worker, and a batch
 /// is a set of offset ranges. Only committed records are read.
@@ -74,8 +95,41 @@ impl KafkaSource<KafkaRecord> {
 
     /// The values as JSON. A tombstone is `null`, so take an `Option` where there can be any.
     pub fn json<T: DeserializeOwned>(self) -> KafkaSource<T> {
-        self.decode(|message| Ok(Some(serde_json::from_slice(message.value().unwrap_or(b"null"))?)))
+        self.decode(|message| {
+            let value = message.value().unwrap_or(b"null");
+            from_json(value).map(Some).map_err(|error| match Framed::parse(value) {
+                Ok(Framed { schema_id, .. }) => format!(
+                    "it is not plain JSON, but has a schema registry's framing, with the schema \
+                     {schema_id}. Read it with `framed_json` or `avro`"
+                )
+                .into(),
+                Err(_) => error,
+            })
+        })
     }
+
+    /// The values as JSON behind a schema registry's framing, which is not asked for the schema. A
+    /// tombstone is `null`.
+    pub fn framed_json<T: DeserializeOwned>(self) -> KafkaSource<T> {
+        self.decode(|message| match message.value() {
+            Some(value) => from_json(Framed::parse(value)?.body).map(Some),
+            None => from_json(b"null").map(Some),
+        })
+    }
+
+    /// The values as Avro, each by the schema that `registry` has for it. A tombstone is `None`, so
+    /// take an `Option` where there can be any.
+    #[cfg(feature = "registry")]
+    pub fn avro<T: DeserializeOwned>(self, registry: &SchemaRegistry) -> KafkaSource<T> {
+        let registry = registry.clone();
+        self.decode(move |message| registry.read_avro(message.value()).map(Some))
+    }
+}
+
+/// Text that is checked as a whole spares the parser a check of each string.
+#[inline]
+fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BoxError> {
+    Ok(serde_json::from_str(str::from_utf8(bytes)?)?)
 }
 
 impl<T> KafkaSource<T> {
@@ -87,12 +141,22 @@ impl<T> KafkaSource<T> {
 
     /// Passes a setting to librdkafka, such as `security.protocol`. Values are never logged or stored.
     pub fn set(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.planner.options.client.set(key.into(), value.into());
+        self.planner.options.client.set(key, value);
         self
     }
 
-    /// When an offset is out of range, goes on from the oldest record and says what was skipped,
-    /// instead of stopping the job.
+    /// Signs in with SASL's mechanism `OAUTHBEARER`, over TLS unless `security.protocol` is set. Each
+    /// of the source's clients calls `make_token` when it needs one.
+    pub fn oauth(
+        mut self,
+        make_token: impl Fn() -> Result<OAuthToken, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.planner.options.client.use_oauth(Arc::new(make_token));
+        self
+    }
+
+    /// When records were deleted unread, a log was truncated or a topic was made anew, goes on with
+    /// what there is and says what was lost, instead of stopping the job.
     pub fn skip_lost_offsets(mut self) -> Self {
         self.planner.options.skip_lost_offsets = true;
         self
