@@ -1,5 +1,7 @@
 //! A transactional producer, and one attempt to write with it.
 
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use microbeat_dstream::{BoxError, Control};
@@ -21,7 +23,7 @@ const LONGEST_THROTTLE: Duration = Duration::from_secs(120);
 const POLL_WAIT: Duration = Duration::from_millis(1);
 
 pub(super) struct Transactional {
-    producer: Producer,
+    producer: Arc<Producer>,
     /// After this long, the brokers abort a transaction.
     pub(super) timeout: Duration,
 }
@@ -48,7 +50,7 @@ impl Transactional {
             settings.set(TIMEOUT_SETTING, timeout.as_millis().to_string());
             let producer = settings.producer(id)?;
             let Err(error) = producer.init_transactions(REQUEST_TIMEOUT) else {
-                return Ok(Self { producer, timeout });
+                return Ok(Self { producer: Arc::new(producer), timeout });
             };
             // The brokers do not say how long a time they allow.
             if code_of(&error) != Some(Code::InvalidTransactionTimeout) || given.is_some() {
@@ -103,15 +105,34 @@ impl Transactional {
     /// Commits the records together with these offsets of a group.
     pub(super) fn commit(
         &self,
-        offsets: &TopicPartitionList,
-        group: &ConsumerGroupMetadata,
+        offsets: TopicPartitionList,
+        group: ConsumerGroupMetadata,
         control: &Control,
     ) -> Result<(), SendError> {
         self.flush(control)?;
-        self.producer.send_offsets_to_transaction(offsets, group, REQUEST_TIMEOUT)?;
+        self.send_offsets(offsets, group)?;
         self.producer.commit_transaction(REQUEST_TIMEOUT)?;
         self.producer.context().trouble.lock().take();
         Ok(())
+    }
+
+    /// librdkafka overruns its time limit here, without end, if the group's coordinator has left the
+    /// cluster (its issue 5511). So the call has a thread that can be left behind. That thread commits
+    /// nothing, and ends when any broker connects or hangs up.
+    fn send_offsets(
+        &self,
+        offsets: TopicPartitionList,
+        group: ConsumerGroupMetadata,
+    ) -> KafkaResult<()> {
+        let (answer, answered) = mpsc::channel();
+        let producer = self.producer.clone();
+        thread::spawn(move || {
+            let outcome = producer.send_offsets_to_transaction(&offsets, &group, REQUEST_TIMEOUT);
+            drop(producer);
+            let _ = answer.send(outcome);
+        });
+        let outcome = answered.recv_timeout(REQUEST_TIMEOUT);
+        outcome.unwrap_or(Err(KafkaError::Global(Code::WaitingForCoordinator)))
     }
 
     fn flush(&self, control: &Control) -> Result<(), SendError> {

@@ -199,7 +199,7 @@ impl Transactions {
             }
         }
         let group = broker.client.group_metadata().expect("the client has a group");
-        Ok(producer.commit(&markers, &group, &context.control))
+        Ok(producer.commit(markers, group, &context.control))
     }
 
     fn addressed<'a>(&'a self, shards: &'a [Shard]) -> impl Iterator<Item = Addressed<'a>> {
