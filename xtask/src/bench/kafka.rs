@@ -15,7 +15,7 @@ const LINES: f64 = ZIPF.words / 10.0;
 const DEFAULT_CLICKS: u64 = 4_000_000;
 
 /// How often microbeat runs that job. Each JVM runs it once, after a warm-up.
-const JSON_RUNS: usize = 3;
+const JSON_RUNS: usize = 5;
 
 /// Word count against Flink.
 pub(super) fn count(lab: &Lab) -> Result {
@@ -87,10 +87,13 @@ pub(super) fn json(lab: &Lab) -> Result {
     };
 
     let mut ours = Runs::default();
+    let mut bare = Runs::default();
     for run in 0..JSON_RUNS {
-        let output = format!("microbeat-{run}");
-        ours.append(once(lab.ours(&["kafka-json", &address, &output]))?);
-        check(&output)?;
+        for (mode, runs) in [("kafka-json", &mut ours), ("kafka-json-bare", &mut bare)] {
+            let output = format!("{mode}-{run}");
+            runs.append(once(lab.ours(&[mode, &address, &output]))?);
+            check(&output)?;
+        }
     }
 
     let mut peers = Vec::new();
@@ -108,6 +111,12 @@ pub(super) fn json(lab: &Lab) -> Result {
 
     // The targets are set against the fastest peer.
     peers.sort_by(|a, b| b.rate.total_cmp(&a.rate));
+    let name = "A bare `rdkafka` loop, with no transactions";
+    peers.push(PeerResult {
+        name,
+        rate: bare.rate(records)?,
+        cpu_nanos: cpu_nanos(&bare, records)?,
+    });
     for (place, peer) in peers.iter().enumerate() {
         let target = |times| if place == 0 { AtLeast(times) } else { Target::None };
         let work = "Kafka to Kafka, JSON, exactly once, M records/s";

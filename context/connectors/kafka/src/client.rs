@@ -49,7 +49,12 @@ const PREFETCH_KIB: usize = 32 << 10;
 const PREFETCH_RECORDS: usize = 100_000;
 /// What librdkafka fetches of one partition at a time.
 const DEFAULT_FETCH_KIB: usize = 1 << 10;
-const PRODUCER_DEFAULTS: [(&str, &str); 3] = [
+const PRODUCER_DEFAULTS: [(&str, &str); 6] = [
+    // What is queued should still be in the processor's cache when it is sent.
+    ("queue.buffering.max.messages", "40000"),
+    ("batch.num.messages", "5000"),
+    // A batch ends with a flush, so no record waits this long. librdkafka spins while one is overdue.
+    ("linger.ms", "500"),
     ("partitioner", "murmur2_random"),
     // Starting over from the bootstrap list leaves a transactional producer without its coordinator.
     ("metadata.recovery.strategy", "none"),

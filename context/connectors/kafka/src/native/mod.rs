@@ -7,7 +7,9 @@ mod admin;
 mod epochs;
 mod fetch;
 mod owned;
+mod produce;
 
 pub(crate) use admin::{Isolation, TopicDescription, describe_topics, list_offsets, queued_events};
 pub(crate) use epochs::{leader_epochs, position_list};
 pub(crate) use fetch::{Feed, FeedId, Fetched, Queue};
+pub(crate) use produce::{Bulk, NotTaken, flush};

@@ -101,6 +101,17 @@ fn append<T>(
 }
 
 impl Encoded {
+    /// An empty one, with room for so many `records` of about `record_bytes` each.
+    pub(super) fn with_room(records: usize, record_bytes: usize) -> Self {
+        let bytes = records * record_bytes;
+        Self { bytes: Vec::with_capacity(bytes + bytes / 16), entries: Vec::with_capacity(records) }
+    }
+
+    /// The mean size of a key with its value.
+    pub(super) fn record_bytes(&self) -> usize {
+        self.bytes.len().div_ceil(self.entries.len().max(1))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

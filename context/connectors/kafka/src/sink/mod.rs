@@ -191,7 +191,12 @@ where
         &mut self,
         context: SinkContext,
     ) -> Result<impl SinkWriter<R, Runs> + use<R, K, V>, BoxError> {
-        Ok(EncodingWriter { encodings: self.encodings.clone(), context, runs: Runs::new() })
+        Ok(EncodingWriter {
+            encodings: self.encodings.clone(),
+            context,
+            runs: Runs::new(),
+            record_bytes: 0,
+        })
     }
 
     fn commit(&mut self, batch: Batch, parts: Vec<Runs>) -> Result<(), BoxError> {
@@ -209,23 +214,29 @@ where
     }
 }
 
+/// So that one huge record does not make the next run reserve as much for each of its own.
+const MAX_RESERVED_BYTES: usize = 1024;
+
 struct EncodingWriter<K, V> {
     encodings: Encodings<K, V>,
     context: SinkContext,
     runs: Runs,
+    /// The mean size of the last run's records, up to [`MAX_RESERVED_BYTES`].
+    record_bytes: usize,
 }
 
 impl<R: Produce, K: Encode<R::Key>, V: Encode<R::Value>> SinkWriter<R, Runs>
     for EncodingWriter<K, V>
 {
     fn write(&mut self, origin: &Origin, records: &mut Vec<R>) -> Result<(), BoxError> {
-        let mut run = Encoded::default();
+        let mut run = Encoded::with_room(records.len(), self.record_bytes);
         for record in records.drain(..) {
             if let Err(Unencodable { position, cause }) = self.encodings.encode(record, &mut run) {
                 self.context.reject(position, cause)?;
             }
         }
         if !run.is_empty() {
+            self.record_bytes = run.record_bytes().min(MAX_RESERVED_BYTES);
             self.runs.push((origin.clone(), run));
         }
         Ok(())

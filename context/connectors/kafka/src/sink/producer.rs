@@ -14,13 +14,17 @@ use rdkafka::producer::{BaseRecord, Producer as _};
 use super::encoded::Outgoing;
 use super::retry::code_of;
 use crate::client::{ClientSettings, Producer, REQUEST_TIMEOUT, ServeEvents, Undelivered};
+use crate::native::{self, Bulk, NotTaken};
 
 const TIMEOUT_SETTING: &str = "transaction.timeout.ms";
 /// The most that brokers allow by default. A batch that is sent under a quota can need minutes.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A quota can hold up a producer for long. Past this, the brokers are taken to be frozen.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(120);
+const BULK_RECORDS: usize = 256;
 const POLL_WAIT: Duration = Duration::from_millis(1);
+/// A full queue that is stuck for this long may hold no request that is full enough to go by itself.
+const LINGER_WHEN_FULL: Duration = Duration::from_millis(20);
 
 pub(super) struct Transactional {
     producer: Arc<Producer>,
@@ -64,52 +68,85 @@ impl Transactional {
         self.producer.serve_events();
     }
 
-    pub(super) fn begin(&self) -> KafkaResult<()> {
-        self.producer.begin_transaction()
+    /// Most records of the transaction should be for `topic`.
+    pub(super) fn begin<'a>(
+        &'a self,
+        topic: &str,
+        control: &'a Control,
+    ) -> KafkaResult<Transaction<'a>> {
+        self.producer.begin_transaction()?;
+        let bulk = Bulk::new(self.producer.client(), topic)?;
+        Ok(Transaction { producer: &self.producer, bulk, control })
     }
+}
 
+/// After an error in a transaction, its producer must be dropped.
+pub(super) struct Transaction<'a> {
+    producer: &'a Arc<Producer>,
+    /// The latest records that have only a key and a value.
+    bulk: Bulk<'a>,
+    control: &'a Control,
+}
+
+impl<'a> Transaction<'a> {
     /// Queues a record. A failure to deliver it is reported under its `number`.
     #[inline]
     pub(super) fn send(
-        &self,
+        &mut self,
         number: usize,
         topic: &str,
         partition: Option<i32>,
-        record: Outgoing<'_>,
-        control: &Control,
+        record: Outgoing<'a>,
     ) -> Result<(), SendError> {
         let Outgoing { key, value: payload, attributes } = record;
+        let Some(attributes) = attributes else {
+            self.bulk.push(number, partition, key, payload);
+            return if self.bulk.len() < BULK_RECORDS { Ok(()) } else { self.send_bulk() };
+        };
+        self.send_bulk()?;
         let mut message =
             BaseRecord { key, payload, partition, ..BaseRecord::with_opaque_to(topic, number) };
-        if let Some(attributes) = attributes {
-            message.timestamp = attributes.timestamp.map(|time| time.as_millis());
-            for (key, value) in &attributes.headers {
-                let headers = message.headers.take().unwrap_or_else(OwnedHeaders::new);
-                message.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
-            }
+        message.timestamp = attributes.timestamp.map(|time| time.as_millis());
+        for (key, value) in &attributes.headers {
+            let headers = message.headers.take().unwrap_or_else(OwnedHeaders::new);
+            message.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
         }
-        loop {
-            let Err((error, unsent)) = self.producer.send(message) else { return Ok(()) };
-            match code_of(&error) {
-                Some(Code::QueueFull) => self.await_delivery(control)?,
-                Some(Code::MessageSizeTooLarge) => {
-                    return Err(SendError::Record(Undelivered { number, error }));
-                }
-                // An earlier record has failed the transaction.
-                _ => return self.flush(control).and(Err(error.into())),
-            }
+        while let Err((error, unsent)) = self.producer.send(message) {
+            self.await_room(number, error)?;
             message = unsent;
+        }
+        Ok(())
+    }
+
+    fn send_bulk(&mut self) -> Result<(), SendError> {
+        while self.bulk.len() > 0
+            && let Err(NotTaken { number, code }) = self.bulk.offer()
+        {
+            self.await_room(number, KafkaError::MessageProduction(code))?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless a record was turned away with `error` only because the queue is full.
+    fn await_room(&self, number: usize, error: KafkaError) -> Result<(), SendError> {
+        match code_of(&error) {
+            Some(Code::QueueFull) => self.await_delivery(LINGER_WHEN_FULL),
+            Some(Code::MessageSizeTooLarge) => {
+                Err(SendError::Record(Undelivered { number, error }))
+            }
+            // An earlier record has failed the transaction.
+            _ => self.flush().and(Err(error.into())),
         }
     }
 
     /// Commits the records together with these offsets of a group.
     pub(super) fn commit(
-        &self,
+        mut self,
         offsets: TopicPartitionList,
         group: ConsumerGroupMetadata,
-        control: &Control,
     ) -> Result<(), SendError> {
-        self.flush(control)?;
+        self.send_bulk()?;
+        self.flush()?;
         self.send_offsets(offsets, group)?;
         self.producer.commit_transaction(REQUEST_TIMEOUT)?;
         self.producer.context().trouble.lock().take();
@@ -135,26 +172,31 @@ impl Transactional {
         outcome.unwrap_or(Err(KafkaError::Global(Code::WaitingForCoordinator)))
     }
 
-    fn flush(&self, control: &Control) -> Result<(), SendError> {
+    fn flush(&self) -> Result<(), SendError> {
         loop {
-            self.await_delivery(control)?;
+            self.await_delivery(Duration::ZERO)?;
             if self.producer.in_flight_count() == 0 {
                 return Ok(());
             }
         }
     }
 
-    /// Waits until one more record is delivered, or fails.
-    fn await_delivery(&self, control: &Control) -> Result<(), SendError> {
+    /// Waits until one more record is delivered, or fails. After `linger`, requests go however small.
+    fn await_delivery(&self, linger: Duration) -> Result<(), SendError> {
         let events = self.producer.context();
         let in_flight = self.producer.in_flight_count();
         let began = Instant::now();
         while in_flight > 0 && self.producer.in_flight_count() >= in_flight {
-            self.producer.poll(POLL_WAIT);
+            if began.elapsed() < linger {
+                thread::sleep(POLL_WAIT);
+            } else {
+                native::flush(self.producer.client(), POLL_WAIT);
+            }
+            self.producer.poll(Duration::ZERO);
             // A producer can stay stuck after its coordinator's restart, when a new one would not.
             let patience =
                 if events.trouble.lock().is_some() { REQUEST_TIMEOUT } else { LONGEST_THROTTLE };
-            if began.elapsed() > patience || control.is_aborted() {
+            if began.elapsed() > patience || self.control.is_aborted() {
                 return Err(KafkaError::Flush(Code::OperationTimedOut).into());
             }
         }

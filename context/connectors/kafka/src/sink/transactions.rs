@@ -188,18 +188,17 @@ impl Transactions {
         if markers.count() == 0 {
             return Ok(Ok(()));
         }
-        producer.begin()?;
+        let mut transaction = producer.begin(self.options.topic(), &context.control)?;
         for Addressed { number, shard, topic, partition, record } in self.addressed(shards) {
             if is_due[shard]
                 && refusals.admit(number, topic, &record, broker, context)?
-                && let Err(error) =
-                    producer.send(number, topic, partition, record, &context.control)
+                && let Err(error) = transaction.send(number, topic, partition, record)
             {
                 return Ok(Err(error));
             }
         }
         let group = broker.client.group_metadata().expect("the client has a group");
-        Ok(producer.commit(markers, group, &context.control))
+        Ok(transaction.commit(markers, group))
     }
 
     fn addressed<'a>(&'a self, shards: &'a [Shard]) -> impl Iterator<Item = Addressed<'a>> {

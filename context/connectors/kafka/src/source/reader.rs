@@ -43,10 +43,10 @@ impl<T: Data> SplitReader<KafkaSplit, T> for KafkaReader<T> {
                 Some(replay) => replay,
                 none => none.insert(Replay::new(&self.options)?),
             };
-            return split
-                .ranges
-                .iter()
-                .try_for_each(|range| replay.read(range, &*self.decode, out));
+            for range in &split.ranges {
+                replay.read(range, &*self.decode, out)?;
+            }
+            return Ok(());
         };
         self.replay = None;
         if let Some(assignment) = order.assignment.take() {
@@ -170,8 +170,12 @@ impl Fetcher {
                 out.control().sleep(wait);
                 return Ok(());
             }
-            let behind = order.wanted.iter().find(|wanted| self.is_behind(wanted));
-            let Some(behind) = behind.filter(|_| split.ranges.is_empty()) else { return Ok(()) };
+            if !split.ranges.is_empty() {
+                return Ok(());
+            }
+            let Some(behind) = order.wanted.iter().find(|wanted| self.is_behind(wanted)) else {
+                return Ok(());
+            };
             let queue = self.queue_of(behind.index);
             if wait.is_zero() || self.queues[queue].peek(wait).is_none() {
                 return Ok(());

@@ -3,6 +3,7 @@
 //!
 //! All measure from the first record to the last, so that connecting is left out, as for the peers.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Instant;
 
@@ -25,17 +26,17 @@ pub(crate) const PARTITIONS: i32 = 2;
 pub(crate) const FLUSH_EVERY: i32 = 90_000;
 
 /// A reading of the wall clock and of the process's processor time.
-struct Moment {
+pub(crate) struct Moment {
     at: Instant,
     cpu_secs: f64,
 }
 
 impl Moment {
-    fn now() -> Self {
+    pub(crate) fn now() -> Self {
         Self { at: Instant::now(), cpu_secs: process_cpu_secs() }
     }
 
-    fn figures_since(&self, earlier: &Self) -> String {
+    pub(crate) fn figures_since(&self, earlier: &Self) -> String {
         let secs = (self.at - earlier.at).as_secs_f64();
         format!("secs={secs:.4} cpu_secs={:.3}", self.cpu_secs - earlier.cpu_secs)
     }
@@ -97,10 +98,11 @@ fn await_admin(
     Ok(())
 }
 
-/// A consumer of every partition from its beginning, which commits nothing.
-pub(crate) fn whole_topic_reader(
+/// A consumer of these partitions from their beginnings, which commits nothing.
+pub(crate) fn plain_reader(
     mut settings: ClientConfig,
     topic: &str,
+    ids: Range<i32>,
 ) -> Result<BaseConsumer, BoxError> {
     let consumer: BaseConsumer = settings
         .set("group.id", "bare")
@@ -109,7 +111,7 @@ pub(crate) fn whole_topic_reader(
         .set("enable.auto.offset.store", "false")
         .create()?;
     let mut partitions = TopicPartitionList::new();
-    for partition in 0..PARTITIONS {
+    for partition in ids {
         partitions.add_partition_offset(topic, partition, Offset::Beginning)?;
     }
     consumer.assign(&partitions)?;
@@ -131,7 +133,7 @@ pub(crate) fn fill(brokers: &str, corpus: &str) -> Result<String, BoxError> {
 }
 
 pub(crate) fn bare(brokers: &str, records: usize) -> Result<String, BoxError> {
-    let consumer = whole_topic_reader(config(brokers), TOPIC)?;
+    let consumer = plain_reader(config(brokers), TOPIC, 0..PARTITIONS)?;
     let mut messages = consumer.iter().take(records).peekable();
     messages.peek();
     let began = Moment::now();

@@ -1,20 +1,22 @@
 //! Exactly once from Kafka to Kafka with JSON values, and the modes that fill and check its topics.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
+use std::thread;
 use std::time::Instant;
 
 use microbeat::kafka::{KafkaSink, KafkaSource};
 use microbeat::prelude::*;
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::clicks::{Charge, Click, hash};
 use crate::digest::Digest;
 use crate::jobs::{SECOND, conf};
 use crate::kafka::{
-    FLUSH_EVERY, PARTITIONS, Stopwatch, config, create_topic, delete_topic, whole_topic_reader,
+    FLUSH_EVERY, Moment, PARTITIONS, Stopwatch, config, create_topic, delete_topic, plain_reader,
 };
 
 const INPUT_TOPIC: &str = "clicks";
@@ -39,6 +41,59 @@ pub(crate) fn run(brokers: &str, output: &str) -> Result<String, BoxError> {
     });
     records.output(KafkaSink::new(brokers, &id, output).json());
     stopwatch.run(&ssc)
+}
+
+/// The same work with no engine: a thread for each partition, and no shuffle, checkpoint or transaction.
+pub(crate) fn bare(brokers: &str, output: &str) -> Result<String, BoxError> {
+    create_topic(brokers, output)?;
+    let began = &OnceLock::new();
+    thread::scope(|scope| {
+        let spawn = |id| scope.spawn(move || charge_partition(brokers, id, output, began));
+        let threads = Vec::from_iter((0..PARTITIONS).map(spawn));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
+    })?;
+    Ok(Moment::now().figures_since(began.get().ok_or("no record came")?))
+}
+
+fn charge_partition(
+    brokers: &str,
+    partition: i32,
+    output: &str,
+    began: &OnceLock<Moment>,
+) -> Result<(), BoxError> {
+    let mut settings = config(brokers);
+    settings.set("enable.partition.eof", "true").set("check.crcs", "true");
+    let consumer = plain_reader(settings, INPUT_TOPIC, partition..partition + 1)?;
+    let producer: BaseProducer = config(brokers)
+        .set("enable.idempotence", "true")
+        .set("delivery.report.only.error", "true")
+        .set("linger.ms", "100")
+        .create()?;
+    let mut totals = HashMap::new();
+    let mut json = Vec::new();
+    for message in consumer.iter() {
+        let message = match message {
+            Err(KafkaError::PartitionEOF(_)) => break,
+            message => message?,
+        };
+        began.get_or_init(Moment::now);
+        let click: Click = serde_json::from_str(message.payload_view().ok_or("no value")??)?;
+        let total = totals.entry(click.user).or_default();
+        let mut charge = click.into_charge();
+        charge.add_to(total);
+        json.clear();
+        serde_json::to_writer(&mut json, &charge)?;
+        let key = message.key().ok_or("no key")?;
+        let mut record = BaseRecord::to(output).partition(partition).key(key).payload(&json);
+        while let Err((error, unsent)) = producer.send(record) {
+            if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
+                return Err(error.into());
+            }
+            thread::sleep(Duration::from_millis(1));
+            record = unsent;
+        }
+    }
+    Ok(producer.flush(PATIENCE)?)
 }
 
 /// Fills a new topic with clicks, and returns the digest that the job's output must have.
@@ -76,7 +131,7 @@ pub(crate) fn digest_and_delete(brokers: &str, topic: &str) -> Result<String, Bo
     await_transactions(brokers, topic)?;
     let mut settings = config(brokers);
     settings.set("isolation.level", "read_committed").set("enable.partition.eof", "true");
-    let consumer = whole_topic_reader(settings, topic)?;
+    let consumer = plain_reader(settings, topic, 0..PARTITIONS)?;
     let mut digest = Digest::default();
     let mut ended = HashSet::new();
     while ended.len() < PARTITIONS as usize {
@@ -108,7 +163,7 @@ fn await_transactions(brokers: &str, topic: &str) -> Result<(), BoxError> {
             if began.elapsed() > PATIENCE {
                 return Err(format!("a transaction was left open in {topic:?}").into());
             }
-            std::thread::sleep(Duration::from_millis(10));
+            thread::sleep(Duration::from_millis(10));
         }
     }
     Ok(())

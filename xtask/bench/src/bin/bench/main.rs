@@ -56,6 +56,8 @@ fn main() -> Result<(), BoxError> {
         #[cfg(feature = "kafka")]
         ["kafka-json", brokers, output] => kafka_json::run(brokers, output),
         #[cfg(feature = "kafka")]
+        ["kafka-json-bare", brokers, output] => kafka_json::bare(brokers, output),
+        #[cfg(feature = "kafka")]
         ["kafka-json-digest", brokers, topic] => kafka_json::digest_and_delete(brokers, topic),
         ["json-loop", dir] => files::json_loop(Path::new(dir)),
         [mode, dir] => files::run(mode, Path::new(dir)),
