@@ -9,8 +9,6 @@ mod owner;
 mod producer;
 mod record;
 mod refusals;
-#[cfg(feature = "registry")]
-mod registered;
 mod retry;
 mod sharded;
 mod transactions;
@@ -24,14 +22,14 @@ use microbeat_dstream::{
 };
 
 use self::encoded::{Encoded, Encodings, Unencodable};
+#[cfg(feature = "registry")]
+use self::encoding::{Avro, FramedJson};
 use self::encoding::{Encode, Encoding, Json, Raw};
 use self::markers::Scope;
 use self::opening::Opened;
 use self::options::SinkOptions;
 use self::record::Produce;
 pub use self::record::{Payload, ProducerRecord};
-#[cfg(feature = "registry")]
-use self::registered::{Avro, FramedJson};
 use self::transactions::{Shard, Transactions};
 use crate::client::{ClientSettings, OAuthToken};
 use crate::partition::TopicPartition;

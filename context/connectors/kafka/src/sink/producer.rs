@@ -8,7 +8,7 @@ use microbeat_dstream::{BoxError, Control};
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::Header;
 use rdkafka::producer::{BaseRecord, Producer as _};
 
 use super::encoded::Outgoing;
@@ -108,7 +108,7 @@ impl<'a> Transaction<'a> {
             BaseRecord { key, payload, partition, ..BaseRecord::with_opaque_to(topic, number) };
         message.timestamp = attributes.timestamp.map(|time| time.as_millis());
         for (key, value) in &attributes.headers {
-            let headers = message.headers.take().unwrap_or_else(OwnedHeaders::new);
+            let headers = message.headers.take().unwrap_or_default();
             message.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
         }
         while let Err((error, unsent)) = self.producer.send(message) {

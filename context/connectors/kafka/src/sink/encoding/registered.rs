@@ -6,7 +6,8 @@ use microbeat_avro::Schema;
 use microbeat_dstream::{BoxError, Control};
 use serde::Serialize;
 
-use super::encoding::{Encode, Encoding, Json};
+use super::encode::{Encode, Encoding};
+use super::plain::Json;
 use crate::framing::Framed;
 use crate::registry::SchemaRegistry;
 
@@ -49,7 +50,7 @@ pub struct Avro {
 }
 
 impl Avro {
-    pub(super) fn new(registry: &SchemaRegistry, schema: String) -> Self {
+    pub(in crate::sink) fn new(registry: &SchemaRegistry, schema: String) -> Self {
         Self {
             schema: Arc::new(Schema::parse(&schema, &[])),
             registration: Registration::new(registry, schema),
@@ -86,7 +87,7 @@ impl<T: Serialize> Encode<T> for Avro {
 pub struct FramedJson(Registration);
 
 impl FramedJson {
-    pub(super) fn new(registry: &SchemaRegistry, schema: String) -> Self {
+    pub(in crate::sink) fn new(registry: &SchemaRegistry, schema: String) -> Self {
         Self(Registration::new(registry, schema))
     }
 }
