@@ -32,6 +32,51 @@ fn only_what_is_held_counts_against_the_budget() {
     assert!(held.iter().all(|&lines| lines < 5000), "{held:?}");
 }
 
+/// The most that any batch has counted, in a drain of [`two_megabytes`] with a budget of 8 MiB.
+fn largest_count(expected_sum: u64, count: fn(DStream<Text>) -> DStream<u64>) -> u64 {
+    let dir = two_megabytes();
+    let job = TestJob::new(conf(2).memory_budget(8 << 20).drain(true), HOUR).unwrap();
+    let counts = job.capture(&count(job.text_file_stream(dir.path())).reduce(|a, b| a + b));
+    job.start().unwrap();
+    job.await_termination().unwrap();
+    let counts = counts.take_records().concat();
+    assert_eq!(counts.iter().sum::<u64>(), expected_sum);
+    counts.into_iter().max().unwrap()
+}
+
+#[test]
+fn the_budget_holds_for_input_that_expands() {
+    let numbers = largest_count(8_000_000, |lines| {
+        lines.flat_map(|_| 0..400_u64).transform(|_, batch| [batch.len() as u64])
+    });
+    assert!(numbers * 8 < 16 << 20, "{numbers}");
+}
+
+#[test]
+fn the_budget_counts_what_records_own() {
+    let gathered = largest_count(20_000, |lines| {
+        lines.map(|_| vec![0_u64; 500]).transform(|_, batch| [batch.len() as u64])
+    });
+    let shuffled = largest_count(20_000, |lines| {
+        let groups = lines.map(|_| ((), Box::new("x".repeat(4000)))).group_by_key();
+        groups.map(|((), group)| group.len() as u64)
+    });
+    assert!(gathered.max(shuffled) * 4000 < 16 << 20, "{gathered} and {shuffled}");
+}
+
+#[test]
+fn the_budget_counts_aggregates_that_grow() {
+    let records = largest_count(20_000, |lines| {
+        let blocks = lines.map(|_| ((), vec!["x".repeat(4000)]));
+        let joined = blocks.reduce_by_key(|mut all, more| {
+            all.extend(more);
+            all
+        });
+        joined.map(|((), all)| all.len() as u64)
+    });
+    assert!(records * 4000 < 16 << 20, "{records}");
+}
+
 #[test]
 fn no_source_starves_another() {
     let dir = two_megabytes();

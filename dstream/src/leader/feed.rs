@@ -10,10 +10,11 @@ use super::handover::Look;
 use super::planner::Planner;
 use super::rate_limit::RateLimit;
 use super::source::Supply;
+use super::split_size::SplitSize;
 use crate::data::codec::ReadBack;
 use crate::error::{BoxError, RunError};
 use crate::graph::{NodeId, Recovery, SourceOptions};
-use crate::worker::{Meter, Services};
+use crate::worker::{Load, Meter, Services};
 
 pub(super) struct Feed {
     pub(super) node: NodeId,
@@ -21,6 +22,7 @@ pub(super) struct Feed {
     planner: Arc<dyn Planner>,
     meter: Rc<Meter>,
     rate_limit: Option<RateLimit>,
+    pub(super) split_size: SplitSize,
     splits_in_flight: usize,
     pub(super) has_failed: bool,
     /// Whether its last answer was that it has nothing more.
@@ -57,6 +59,7 @@ impl Feed {
             planner,
             meter: services.meter.clone(),
             rate_limit: options.max_rate.map(|rate| RateLimit::new(rate, services.plan.interval())),
+            split_size: SplitSize::new(services.settings.budget),
             splits_in_flight: 0,
             has_failed: false,
             has_ended: false,
@@ -129,10 +132,11 @@ impl Feed {
         self.splits_in_flight += 1;
     }
 
-    pub(super) fn split_read(&mut self, records: u64) {
+    pub(super) fn split_read(&mut self, load: Load) {
         self.splits_in_flight -= 1;
+        self.split_size.note(load);
         if let Some(limit) = &mut self.rate_limit {
-            limit.spend(records);
+            limit.spend(load.records);
         }
     }
 

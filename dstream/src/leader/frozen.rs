@@ -54,7 +54,7 @@ impl NodeCode {
                 shared.sink.lock().join(SinkLink::new(assembly.services, assembly.node).context)?;
             }
             let shared = shared.clone();
-            assembly.add_writer(S::DELIVERY, move |context| {
+            assembly.add_writer(S::DELIVERY, S::footprint, move |context| {
                 Ok(Box::new(shared.sink.lock().writer(context)?))
             });
             Ok(())

@@ -212,12 +212,14 @@ impl Intake {
     ) -> Result<Supply, RunError> {
         let Services { plan, settings, mesh, meter, .. } = &self.services;
         let feed = &mut self.feeds[index];
-        let max_records = match feed.permit(look) {
+        let rate_allowance = match feed.permit(look) {
             Permit::Ask { max_records } => max_records,
             Permit::Wait => return Ok(Supply::Open),
             Permit::Never => return Ok(Supply::Ended),
         };
-        let terms = Terms { max_records, look, workers: mesh.workers, is_salvage };
+        let split_records = feed.split_size.max_records();
+        let terms =
+            Terms { rate_allowance, split_records, look, workers: mesh.workers, is_salvage };
         let mut answer = Answer { offers: Vec::new(), poll_within: self.poll_within };
         let supply =
             feed.call(|planner| planner.plan(terms, &mut answer)).unwrap_or_else(|error| {
@@ -274,11 +276,11 @@ impl Intake {
     pub(super) fn split_read(&mut self, worker: usize, read: SplitRead) -> Result<(), RunError> {
         let Task { partition, sequence, split } = read.task;
         self.queues.pop(worker);
-        self.batch.records += read.records;
-        self.batch.held_bytes += read.held_bytes;
+        self.batch.records += read.load.records;
+        self.batch.held_bytes += read.load.held_bytes;
         self.see(&read.sightings)?;
         let feed = find(&mut self.feeds, partition.source);
-        feed.split_read(read.records);
+        feed.split_read(read.load);
         // Ranges are journalled only now, because the reader may have completed them.
         let is_journalled = self.services.settings.durable && feed.recovery == Recovery::Reread;
         feed.call(|planner| {

@@ -18,6 +18,7 @@ mod rate_limit;
 mod side_inputs;
 mod sink;
 mod source;
+mod split_size;
 mod watermarks;
 
 pub use engine::Engine;

@@ -55,6 +55,14 @@ pub trait Sink<T>: Send + 'static {
         "output"
     }
 
+    /// The memory that a record takes while it waits for the output's turn, such as
+    /// [`codec::footprint`](crate::codec::footprint) gives. Without it, what a record owns is taken to
+    /// be its share of the input.
+    fn footprint(record: &T) -> Option<usize> {
+        let _ = record;
+        None
+    }
+
     /// Called before any writer is made, and again if a cluster rolls back or an unreadable
     /// checkpoint is set aside. Returns the latest batch time that the destination already holds,
     /// which the job will not use again.

@@ -207,7 +207,8 @@ pub struct Demand<'a, S> {
 
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
-    pub(super) max_records: Option<u64>,
+    pub(super) rate_allowance: Option<u64>,
+    pub(super) split_records: Option<u64>,
     pub(super) look: Look,
     pub(super) workers: usize,
     pub(super) is_salvage: bool,
@@ -230,9 +231,15 @@ impl<S> Demand<'_, S> {
         self.offers.push(Offer { split, partition, worker });
     }
 
-    /// The most records that may be offered now, at least 1, if the source has a `max_rate`.
+    /// The most records that may be offered now, at least 1. There is a limit under a `max_rate`, at
+    /// the start, and while the job keeps much memory for each record.
     pub fn max_records(&self) -> Option<u64> {
-        self.terms.max_records
+        [self.terms.rate_allowance, self.terms.split_records].into_iter().flatten().min()
+    }
+
+    /// The most records that `max_rate` still allows in the open batch.
+    pub(crate) fn rate_allowance(&self) -> Option<u64> {
+        self.terms.rate_allowance
     }
 
     /// Whether the answer must take in all input that exists right now, however costly the look.

@@ -8,7 +8,7 @@ use crate::error::Flow;
 use crate::exchange::Router;
 use crate::graph::{NodeSpec, Order};
 use crate::stream::DStream;
-use crate::worker::{Budget, Channel, Closing, Operator, Port};
+use crate::worker::{Budget, Channel, Closing, Growth, Operator, Port};
 
 /// Results leave in parcels of this many, so that their owner merges some while others travel.
 const PARCEL: usize = 4096;
@@ -32,6 +32,8 @@ struct Combine<K, C, F, R> {
     budget: Rc<Budget>,
     /// How many times over an entry is in memory while the batch closes.
     copies: usize,
+    /// Follows values that own memory, which may grow with each record.
+    growth: Growth,
 }
 
 impl<K, V, C, Create, Add, Merge, R> Operator<(K, V)>
@@ -48,9 +50,13 @@ where
 
     fn push(&mut self, _: &Origin, chunk: &mut Vec<(K, V)>, _: &mut Port<(K, C)>) -> Flow {
         let keys_before = self.table.len();
+        let records = chunk.len();
         self.table.fold(chunk, &mut self.functions.create, &mut self.functions.add);
         let new_keys = self.table.len() - keys_before;
-        if new_keys > 0
+        if std::mem::needs_drop::<C>() {
+            let weigh = || self.table.iter().map(codec::footprint).sum();
+            self.budget.hold_bytes(self.copies * self.growth.after(records, weigh));
+        } else if new_keys > 0
             && let Some(newest) = self.table.newest()
         {
             // The newest entry stands for all that are new.
@@ -60,6 +66,7 @@ where
     }
 
     fn close(&mut self, _: &Closing<'_>, out: &mut Port<(K, C)>) -> Flow {
+        self.growth = Growth::default();
         if let Some(channel) = &mut self.to_owners {
             let router = self.router;
             let mut outboxes = vec![Vec::new(); router.workers];
@@ -142,6 +149,7 @@ impl<K: Key, V: Data> DStream<(K, V)> {
                 to_owners: (!is_partitioned && router.workers > 1).then(|| assembly.channel()),
                 budget: assembly.services.budget.clone(),
                 copies,
+                growth: Growth::default(),
             }
         })
     }

@@ -1,7 +1,7 @@
 //! The outputs that call a closure.
 
 use crate::batch::{Batch, Origin};
-use crate::data::{Data, Storable};
+use crate::data::{Data, Storable, codec};
 use crate::error::BoxError;
 use crate::leader::Sink;
 use crate::stream::{DStream, Output};
@@ -17,6 +17,10 @@ impl<T: Storable, F: FnMut(Batch, Vec<T>) -> Result<(), BoxError> + Send + 'stat
 
     fn kind(&self) -> &'static str {
         "foreach_batch"
+    }
+
+    fn footprint(record: &T) -> Option<usize> {
+        Some(codec::footprint(record))
     }
 
     fn writer(

@@ -6,7 +6,7 @@ use microbeat_clock::Time;
 
 use super::side::Side;
 use crate::batch::Origin;
-use crate::data::{Data, Storable};
+use crate::data::{Data, Storable, codec};
 use crate::error::{BoxError, Flow};
 use crate::graph::{NodeSpec, Order};
 use crate::stream::DStream;
@@ -16,12 +16,14 @@ use crate::worker::{Assembly, Budget, Closing, Gathered, Operator, Port};
 struct AfterCutoff<T, F> {
     share: Gathered<T>,
     budget: Rc<Budget>,
+    footprint: fn(&T) -> Option<usize>,
     logic: F,
 }
 
 impl<T, F> AfterCutoff<T, F> {
-    fn new(assembly: &Assembly<'_>, logic: F) -> Self {
-        Self { share: Gathered::default(), budget: assembly.services.budget.clone(), logic }
+    fn new(assembly: &Assembly<'_>, footprint: fn(&T) -> Option<usize>, logic: F) -> Self {
+        let budget = assembly.services.budget.clone();
+        Self { share: Gathered::default(), budget, footprint, logic }
     }
 }
 
@@ -33,7 +35,7 @@ where
     type Out = I::Item;
 
     fn push(&mut self, origin: &Origin, chunk: &mut Vec<T>, _: &mut Port<I::Item>) -> Flow {
-        self.budget.hold(chunk);
+        self.budget.hold_weighing(chunk, self.footprint);
         self.share.append(origin, chunk);
         Ok(())
     }
@@ -60,9 +62,11 @@ impl<T: Data> DStream<T> {
         self.stage("map_partitions", |records| {
             records.operator(NodeSpec::gathering(Order::Any), move |assembly| {
                 let mut f = f.clone();
-                AfterCutoff::new(assembly, move |_, share: Gathered<T>| {
-                    Ok(Some(f(share.into_records())))
-                })
+                AfterCutoff::new(
+                    assembly,
+                    |_| None,
+                    move |_, share: Gathered<T>| Ok(Some(f(share.into_records()))),
+                )
             })
         })
     }
@@ -100,7 +104,8 @@ impl<T: Data> DStream<T> {
                 let mut f = f.clone();
                 let mut to_first_worker = assembly.channel();
                 let is_first_worker = assembly.services.router().worker == 0;
-                AfterCutoff::new(assembly, move |time, share: Gathered<T>| {
+                let footprint = |record: &T| Some(codec::footprint(record));
+                AfterCutoff::new(assembly, footprint, move |time, share: Gathered<T>| {
                     to_first_worker.send(0, share)?;
                     let shares = to_first_worker.receive()?;
                     Ok(is_first_worker.then(|| f(time, Gathered::merge(shares))))

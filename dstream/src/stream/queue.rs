@@ -124,7 +124,7 @@ impl<T: Storable> Source for BatchQueue<T> {
             && let Some(mut batch) = shared.batches.pop_front()
         {
             self.taken = true;
-            if let Some(max) = demand.max_records().filter(|&max| max < batch.len() as u64) {
+            if let Some(max) = demand.rate_allowance().filter(|&max| max < batch.len() as u64) {
                 self.was_cut = true;
                 shared.batches.push_front(batch.split_off(max as usize));
             }

@@ -114,11 +114,13 @@ impl Assembly<'_> {
     pub(crate) fn add_writer<T: Data, Part>(
         &mut self,
         delivery: Delivery,
+        footprint: fn(&T) -> Option<usize>,
         make_writer: impl FnMut(SinkContext) -> Result<Box<dyn SinkWriter<T, Part>>, BoxError> + 'static,
     ) where
         Part: serde::Serialize + serde::de::DeserializeOwned + Send + 'static,
     {
-        let writing = Writing::new(self.services, self.node, delivery, Box::new(make_writer));
+        let writing =
+            Writing::new(self.services, self.node, delivery, footprint, Box::new(make_writer));
         let writing = Rc::new(RefCell::new(writing));
         self.instances.outputs.insert(self.node, writing.clone());
         self.consume(0, move |origin, chunk| writing.borrow_mut().push(origin, chunk));

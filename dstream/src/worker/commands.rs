@@ -181,11 +181,9 @@ impl Worker {
         position.partition.set(None);
         self.last_read_took = began.elapsed();
         let records = meter.report(source).records_out - records_before;
-        let held_bytes = budget.held(records);
         Ok(Reply::Read(SplitRead {
             task: Task { split, ..task },
-            records,
-            held_bytes,
+            load: budget.load(records),
             sightings: self.services.sightings.take(),
         }))
     }

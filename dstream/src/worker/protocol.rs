@@ -6,6 +6,7 @@ use std::sync::Arc;
 use microbeat_clock::Time;
 use serde::{Deserialize, Serialize};
 
+use super::budget::Load;
 use super::frontier::{Sighting, StamperCutoff};
 use super::position::Partition;
 use super::report::StageReport;
@@ -98,9 +99,7 @@ pub(crate) enum Reply {
 pub(crate) struct SplitRead {
     /// With the split as its reader left it.
     pub(crate) task: Task,
-    pub(crate) records: u64,
-    /// What the open batch holds because of it.
-    pub(crate) held_bytes: usize,
+    pub(crate) load: Load,
     pub(crate) sightings: Vec<Sighting>,
 }
 

@@ -78,6 +78,7 @@ pub(super) struct Writing<T, Part> {
     /// It is taken out for use, so that one that fails is dropped.
     writer: Option<BoxWriter<T, Part>>,
     delivery: Delivery,
+    footprint: fn(&T) -> Option<usize>,
     retries: bool,
     held: Gathered<T>,
     read_back: ReadBack,
@@ -88,6 +89,7 @@ impl<T: Data, Part: 'static> Writing<T, Part> {
         services: &Services,
         node: NodeId,
         delivery: Delivery,
+        footprint: fn(&T) -> Option<usize>,
         make_writer: MakeWriter<T, Part>,
     ) -> Self {
         Self {
@@ -96,6 +98,7 @@ impl<T: Data, Part: 'static> Writing<T, Part> {
             make_writer,
             writer: None,
             delivery,
+            footprint,
             retries: services.plan.stage_of(node).retry.is_some(),
             held: Gathered::default(),
             read_back: ReadBack::default(),
@@ -104,7 +107,7 @@ impl<T: Data, Part: 'static> Writing<T, Part> {
 
     pub(super) fn push(&mut self, origin: &Origin, chunk: &mut Vec<T>) -> Flow {
         if self.delivery == Delivery::InTurn || self.retries {
-            self.services.budget.hold(chunk);
+            self.services.budget.hold_weighing(chunk, self.footprint);
             self.held.append(origin, chunk);
         } else {
             let mut writer = self.take_writer()?;

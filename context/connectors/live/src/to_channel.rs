@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, SendTimeoutError, Sender, TryRecvError};
 use event_listener::Event;
 use microbeat_dstream::{
     Batch, BoxError, Control, DStream, Delivery, Gathered, Sink, SinkContext, SinkWriter, Storable,
-    Time,
+    Time, codec,
 };
 
 /// How soon a job that waits for room notices that it was told to stop at once.
@@ -85,6 +85,10 @@ impl<T: Storable> Sink<T> for ChannelSink<T> {
 
     fn kind(&self) -> &'static str {
         "to_channel"
+    }
+
+    fn footprint(record: &T) -> Option<usize> {
+        Some(codec::footprint(record))
     }
 
     fn open(&mut self, context: SinkContext) -> Result<Option<Time>, BoxError> {

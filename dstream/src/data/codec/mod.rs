@@ -15,6 +15,7 @@
 mod de;
 mod error;
 mod fields;
+mod footprint;
 mod raw_value;
 mod read_back;
 mod ser;
@@ -24,8 +25,9 @@ mod value;
 pub(crate) use de::Decoder;
 pub use error::CodecError;
 pub(crate) use fields::FieldCheck;
+pub use footprint::footprint;
 pub(crate) use raw_value::RawValue;
 pub(crate) use read_back::ReadBack;
 pub(crate) use ser::put_varint;
 pub(crate) use value::{compare_encodings, decode_first, digest};
-pub use value::{decode, encode, footprint, to_vec};
+pub use value::{decode, encode, to_vec};

@@ -43,18 +43,6 @@ pub(crate) fn decode_first<'de, T: Deserialize<'de>>(
     Ok((value, decoder.rest()))
 }
 
-/// About how much memory `value` takes: its own size, and its encoding's for what it owns.
-pub fn footprint<T: Serialize>(value: &T) -> usize {
-    if !std::mem::needs_drop::<T>() {
-        return size_of::<T>();
-    }
-    with_scratch(|scratch| {
-        // What was written before an error is still the best guess.
-        let _ = encode(value, scratch);
-        size_of::<T>() + scratch.len()
-    })
-}
-
 /// A hash of the encoding of `value`, which tells within one process whether it has changed.
 pub(crate) fn digest<T: Serialize + ?Sized>(value: &T) -> Result<u64, CodecError> {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
