@@ -106,6 +106,8 @@ struct World {
     /// Oldest first.
     rotations: Vec<PathBuf>,
     names_used: usize,
+    has_moved: bool,
+    is_olddir_named: bool,
 }
 
 impl World {
@@ -129,6 +131,8 @@ impl World {
             unwritten: String::new(),
             rotations: Vec::new(),
             names_used: 0,
+            has_moved: false,
+            is_olddir_named: false,
         };
         world.write(1, false);
         world.batch();
@@ -156,7 +160,11 @@ impl World {
             Watched::Tree => self.dir.join("**"),
         };
         let published = self.published.clone();
-        job.text_file_stream(path).foreach_batch(move |batch, lines| {
+        let mut files = Files::new(path, Format::text());
+        if self.is_olddir_named {
+            files = files.olddir(self.scheme.olddir);
+        }
+        job.input(files).foreach_batch(move |batch, lines| {
             let mut published = published.lock().unwrap();
             // An empty batch leaves no trace, and this clock starts anew in each run.
             if !lines.is_empty() {
@@ -170,15 +178,31 @@ impl World {
 
     fn batch(&mut self) {
         let job = self.job.take().unwrap_or_else(|| self.start());
-        job.advance(1).unwrap();
-        self.job = Some(job);
+        match job.advance(1) {
+            Ok(()) => self.job = Some(job),
+            Err(error) => {
+                self.follow_advice(&error.to_string());
+                self.batch();
+            }
+        }
+    }
+
+    /// On a new volume, times no longer show whose rotation a file in a neighbouring folder is. The
+    /// job may then stop and ask.
+    fn follow_advice(&mut self, error: &str) {
+        let may_ask = self.has_moved && self.scheme.olddir.starts_with("..");
+        assert!(may_ask && !self.is_olddir_named && error.contains("`Files::olddir`"), "{error}");
+        self.is_olddir_named = true;
     }
 
     fn crash(&mut self, is_in_batch: bool) {
         if is_in_batch && let Some(job) = &self.job {
             self.published.lock().unwrap().must_fail = true;
-            assert!(job.advance(1).unwrap_err().to_string().contains("crash"));
+            let error = job.advance(1).unwrap_err().to_string();
             self.published.lock().unwrap().must_fail = false;
+            if !error.contains("crash") {
+                self.follow_advice(&error);
+            }
         }
         if let Some(job) = self.job.take() {
             let _ = job.stop_now();
@@ -286,6 +310,7 @@ impl World {
 
     fn move_volume(&mut self) {
         self.crash(true);
+        self.has_moved = true;
         let from = self.dir.parent().unwrap().to_owned();
         let to = self.fresh_path();
         copy_tree(&from, &to);

@@ -116,10 +116,8 @@ fn trace(scan: &Scan<'_>, log: &TrackedFile, nearby: &Nearby) -> Trace {
         return Trace::In(folder.join(olddir));
     }
     let named = nearby.rotations.iter().filter(|it| it.distant_log.as_deref() == Some(name));
-    let is_newer =
-        |it: &&ListedFile| log.cursor.first_modified.is_some_and(|time| time < it.stat.modified);
-    let mut newer = named.clone().filter(is_newer);
-    if let Some(rotation) = named.clone().find(|it| continues(scan, log, it, is_newer(it))) {
+    let mut newer = named.clone().filter(|rotation| is_newer(rotation, log));
+    if let Some(rotation) = named.clone().find(|rotation| continues(scan, log, rotation)) {
         return Trace::In(folder_of(&rotation.name).to_owned());
     }
     if let Some(olddir) = log.held.as_ref().and_then(|file| olddir::folder_of_moved(file, name)) {
@@ -136,13 +134,26 @@ fn trace(scan: &Scan<'_>, log: &TrackedFile, nearby: &Nearby) -> Trace {
     }
     // What was read of the log speaks against a file that could as well be a namesake's.
     let is_a_namesakes = nearby.has_namesake.contains(name) && log.cursor.covered > 0;
-    match newer.next() {
-        Some(rotation) if !is_a_namesakes => Trace::Doubtful(rotation.name.clone()),
-        _ => Trace::None,
+    let Some(doubtful) = newer.next() else { return Trace::None };
+    if is_a_namesakes {
+        return Trace::None;
     }
+    // Another file that has had the log's name may show whose folder it is.
+    for (_, generation) in scan.files.iter() {
+        if generation.cursor.name == log.cursor.name
+            && let Some(rotation) = named.clone().find(|it| continues(scan, generation, it))
+        {
+            return Trace::In(folder_of(&rotation.name).to_owned());
+        }
+    }
+    Trace::Doubtful(doubtful.name.clone())
 }
 
-fn continues(scan: &Scan<'_>, log: &TrackedFile, listed: &ListedFile, is_newer: bool) -> bool {
+fn is_newer(rotation: &ListedFile, log: &TrackedFile) -> bool {
+    log.cursor.first_modified.is_some_and(|time| time < rotation.stat.modified)
+}
+
+fn continues(scan: &Scan<'_>, log: &TrackedFile, listed: &ListedFile) -> bool {
     let cursor = &log.cursor;
     if cursor.covered == 0 {
         return listed.stat.inode.stored() == log.inode.stored();
@@ -152,7 +163,7 @@ fn continues(scan: &Scan<'_>, log: &TrackedFile, listed: &ListedFile, is_newer: 
     };
     match stranger.compare(cursor.fingerprint(), &cursor.head) {
         Ok(Likeness::Continues | Likeness::ContinuesCompressed) => true,
-        Ok(Likeness::Shorter) => stranger.has_content() && is_newer,
+        Ok(Likeness::Shorter) => stranger.has_content() && is_newer(listed, log),
         Ok(Likeness::Differs) | Err(_) => false,
     }
 }
