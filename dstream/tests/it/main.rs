@@ -13,6 +13,7 @@ mod pipelines;
 mod read_back;
 mod restore;
 mod rig;
+mod sinks;
 mod storage;
 mod text;
 
