@@ -59,7 +59,7 @@ pub(crate) fn test_offline(filter: &[&str]) -> Result {
 /// Apicurio's schema registry, which keeps its schemas in memory.
 fn start_registry(dir: &Path, port: u16) -> Result<Running> {
     let archive = jars("registry")?.join(format!("{REGISTRY}-all.tar.gz"));
-    Command::new("tar").arg("-xzf").arg(archive).current_dir(dir).run()?;
+    Command::new("tar").args(["--no-same-owner", "-xzf"]).arg(archive).current_dir(dir).run()?;
     let log = File::create(dir.join("registry.log"))?;
     let mut registry = Command::new("java")
         .args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-Dquarkus.http.host=127.0.0.1"])
