@@ -150,8 +150,8 @@ fn follow_catching_up(
     let is_realtime = services.settings.clock.is_realtime();
     let looked_at = if is_realtime { batch.time } else { now.max(batch.time) };
     for feed in &mut intake.feeds {
-        // A source that has failed cannot tell what is waiting.
-        if !feed.has_failed {
+        let knows_its_backlog = !feed.has_failed && !feed.tell(|planner| planner.is_cut_off())?;
+        if knows_its_backlog {
             let amount_read = feed.tell(|planner| planner.amount_read())?;
             feed.catch_up.settle(looked_at, &backlogs[&feed.node], amount_read);
         }

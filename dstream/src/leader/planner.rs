@@ -26,6 +26,7 @@ pub(super) trait Planner: Send + Sync {
     fn split_read(&self, split: Packed, encode: bool) -> Result<Option<Vec<u8>>, BoxError>;
     fn seal(&self) -> Backlog;
     fn amount_read(&self) -> Option<u64>;
+    fn is_cut_off(&self) -> bool;
     fn partitions(&self) -> Vec<u64>;
     fn partition_state(&self, partition: u64) -> PartitionState;
     fn partition_name(&self, partition: u64) -> Option<String>;
@@ -114,6 +115,10 @@ impl<S: Source> Planner for SharedSource<S> {
 
     fn amount_read(&self) -> Option<u64> {
         self.source.lock().amount_read()
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.source.lock().is_cut_off()
     }
 
     fn partitions(&self) -> Vec<u64> {

@@ -117,6 +117,12 @@ pub trait Source: Send + 'static {
         None
     }
 
+    /// Whether input may be waiting in a place that it cannot reach, so that its backlog is not known.
+    /// Timeouts stand still for as long as that lasts. Asked after each `seal`.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
+
     /// The partitions that event time must know of even if they have given no record: at least those
     /// that are empty or [blocked](PartitionState::Blocked). Asked after each `seal`.
     fn partitions(&self) -> Vec<u64> {

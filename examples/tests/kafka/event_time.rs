@@ -93,3 +93,24 @@ fn a_partition_does_not_go_idle_while_the_broker_is_away() {
     assert_eq!(counts.take_records().concat(), [0; 0]);
     eventually(|| job.advance(1).is_ok() && counts.take_records().concat() == [1]);
 }
+
+#[test]
+fn no_key_times_out_while_the_broker_is_away() {
+    let topic = Topic::new("heartbeats", 1, &[]);
+    topic.write(0, &["sensor"]);
+    let job = crate::job(1, 0, None);
+    let beats = job.input(KafkaSource::new(brokers(), topic.0, [topic.0]).text());
+    let silent =
+        beats.map(|name| (name, ())).map_with_state(|name, beat, state: &mut State<()>| {
+            if beat.is_none() {
+                return Some(name.clone());
+            }
+            state.update(());
+            None
+        });
+    let silent = job.capture(&silent.timeout(SECOND).into());
+    job.advance(1).unwrap();
+    while_frozen(|| job.advance(3).unwrap());
+    assert!(silent.take_records().concat().is_empty());
+    eventually(|| job.advance(1).is_ok() && silent.take_records().concat() == ["sensor"]);
+}

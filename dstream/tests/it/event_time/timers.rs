@@ -213,6 +213,21 @@ fn a_restart_times_out_only_the_keys_whose_heartbeats_stopped() {
 }
 
 #[test]
+fn an_outage_times_out_only_the_keys_whose_heartbeats_stopped() {
+    let mut job = timing_out_job();
+    job.left.write_key(0, 0, [0]);
+    job.left.write_key(0, 1, [0]);
+    job.batch();
+    job.left.set_cut_off(true);
+    for _ in 0..5 {
+        job.left.write_key(0, 1, [0]);
+        assert_eq!(job.batch(), [0; 0]);
+    }
+    job.left.set_cut_off(false);
+    assert_eq!(job.batch(), [0]);
+}
+
+#[test]
 fn timeouts_go_on_in_a_job_that_is_always_behind() {
     let mut job = timing_out_job();
     job.left.limit_batches_to(1);

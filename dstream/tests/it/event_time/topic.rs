@@ -16,6 +16,7 @@ struct Content {
     records_per_batch: Option<usize>,
     has_ended: bool,
     is_broken: bool,
+    is_cut_off: bool,
 }
 
 struct Partition {
@@ -62,6 +63,11 @@ impl Topic {
     /// Makes each look at it fail.
     pub(super) fn set_broken(&self, is_broken: bool) {
         self.content().is_broken = is_broken;
+    }
+
+    /// Hides all that is unread.
+    pub(super) fn set_cut_off(&self, is_cut_off: bool) {
+        self.content().is_cut_off = is_cut_off;
     }
 
     pub(super) fn consumer(&self) -> Consumer {
@@ -123,7 +129,10 @@ impl Source for Consumer {
         if content.is_broken {
             return Err("the topic is broken".into());
         }
-        self.has_looked = true;
+        self.has_looked = !content.is_cut_off;
+        if content.is_cut_off {
+            return Ok(Supply::Open);
+        }
         let room = content.records_per_batch.unwrap_or(usize::MAX) - self.read_in_batch;
         for (&id, partition) in &content.partitions {
             let offset = self.offsets.entry(id).or_default();
@@ -158,6 +167,10 @@ impl Source for Consumer {
 
     fn amount_read(&self) -> Option<u64> {
         Some(self.read_in_run)
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.topic.content().is_cut_off
     }
 
     fn partitions(&self) -> Vec<u64> {

@@ -208,6 +208,10 @@ impl<T: Data> Source for KafkaSource<T> {
         Some(self.planner.offsets_read)
     }
 
+    fn is_cut_off(&self) -> bool {
+        self.planner.is_cut_off()
+    }
+
     fn partitions(&self) -> Vec<u64> {
         self.planner.sealed_states.keys().copied().collect()
     }

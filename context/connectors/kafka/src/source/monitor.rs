@@ -16,6 +16,7 @@ use crate::native::position_list;
 use crate::partition::{Position, TopicPartition};
 
 pub(super) const SURVEY_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_SURVEY_INTERVAL: Duration = Duration::from_millis(500);
 /// A survey of many partitions is followed by a pause of this many times its length.
 const PAUSE_FACTOR: u32 = 4;
 const LISTING_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,6 +32,8 @@ struct Shared {
     topics: Topics,
     listing: Mutex<Arc<Listing>>,
     latest_survey: Mutex<Option<Survey>>,
+    /// When a survey last had an answer for every partition.
+    surveyed_at: Mutex<Instant>,
     positions_to_commit: Mutex<Option<BTreeMap<TopicPartition, Position>>>,
 }
 
@@ -46,6 +49,7 @@ impl Monitor {
             topics,
             listing: Mutex::new(Arc::new(listing)),
             latest_survey: Mutex::new(None),
+            surveyed_at: Mutex::new(Instant::now()),
             positions_to_commit: Mutex::new(None),
         });
         let surveyor = Surveyor {
@@ -76,8 +80,12 @@ impl Monitor {
     pub(super) fn survey_now(&self) -> Survey {
         // The surveyor reports brokers that are away.
         let _ = self.shared.list();
-        let listing = self.shared.listing.lock().clone();
-        listing.survey(&self.shared.broker)
+        self.shared.survey()
+    }
+
+    /// Whether another survey should have had all its answers by now.
+    pub(super) fn is_overdue(&self) -> bool {
+        self.shared.surveyed_at.lock().elapsed() > 2 * MAX_SURVEY_INTERVAL
     }
 
     /// The consumer group is told these soon, and at the latest before the monitor ends.
@@ -94,6 +102,15 @@ impl Shared {
             *listing = Arc::new(fresh);
         }
         Ok(())
+    }
+
+    fn survey(&self) -> Survey {
+        let listing = self.listing.lock().clone();
+        let survey = listing.survey(&self.broker);
+        if survey.unreachable().next().is_none() {
+            *self.surveyed_at.lock() = Instant::now();
+        }
+        survey
     }
 
     fn keep_committing(&self, stop: &Interrupt) {
@@ -132,7 +149,7 @@ impl Surveyor {
     fn run(mut self, stop: &Interrupt) {
         let mut took = Duration::ZERO;
         loop {
-            stop.park((took * PAUSE_FACTOR).clamp(SURVEY_INTERVAL, LISTING_INTERVAL / 2));
+            stop.park((took * PAUSE_FACTOR).clamp(SURVEY_INTERVAL, MAX_SURVEY_INTERVAL));
             if stop.is_raised() {
                 return;
             }
@@ -146,8 +163,7 @@ impl Surveyor {
         let shared = &self.shared;
         let is_stale = shared.listing.lock().asked_at.elapsed() >= LISTING_INTERVAL;
         let listed = if is_stale || self.is_in_trouble { shared.list() } else { Ok(()) };
-        let listing = shared.listing.lock().clone();
-        let survey = listing.survey(&shared.broker);
+        let survey = shared.survey();
 
         let address = &shared.broker.address;
         let trouble =

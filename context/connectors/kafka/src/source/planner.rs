@@ -145,7 +145,7 @@ impl Planner {
         {
             return Ok(Supply::Ended);
         }
-        if self.positions.partitions.values().any(|progress| !progress.is_reachable) {
+        if self.positions.has_unreachable() {
             demand.poll_within(SURVEY_INTERVAL);
         }
 
@@ -277,6 +277,12 @@ impl Planner {
         self.pace.retain(|id| self.sealed_states.contains_key(&id));
         self.is_held_up &= backlog.amount > 0;
         backlog
+    }
+
+    pub(super) fn is_cut_off(&self) -> bool {
+        // Brokers that hang are found unreachable only once a survey has timed out.
+        let is_overdue = self.running.as_ref().is_some_and(|running| running.monitor.is_overdue());
+        is_overdue || self.positions.has_unreachable()
     }
 
     pub(super) fn partition_name(&self, id: u64) -> Option<String> {

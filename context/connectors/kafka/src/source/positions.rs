@@ -101,6 +101,10 @@ impl Positions {
         Ok(())
     }
 
+    pub(super) fn has_unreachable(&self) -> bool {
+        self.partitions.values().any(|progress| !progress.is_reachable)
+    }
+
     pub(super) fn advance(&mut self, range: &ReadRange) {
         if let Some(progress) = self.partitions.get_mut(&range.partition())
             && progress.position().is_some_and(|position| position.next == range.from)
