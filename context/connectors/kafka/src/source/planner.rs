@@ -180,6 +180,7 @@ impl Planner {
                 ranges: Vec::new(),
                 setbacks: Vec::new(),
                 waits_for: None,
+                was_replayed: false,
             };
             demand.offer_from(0, Some(worker), split);
         }
@@ -227,14 +228,11 @@ impl Planner {
     }
 
     pub(super) fn split_read(&mut self, split: KafkaSplit) {
-        // A split that is replayed was never counted.
-        if let Some(share) = self.shares.get_mut(split.worker) {
-            share.in_flight = share.in_flight.saturating_sub(1);
+        // The saved positions are past a replay already, and may since have jumped to another log.
+        if !split.was_replayed {
+            self.advance(&split);
         }
-        self.report_hold_up(&split);
         for range in split.ranges {
-            self.offsets_read += range.until.abs_diff(range.from);
-            self.positions.advance(&range);
             if let Some(open) = self.open_ranges.get_mut(&range.partition()) {
                 open.from = open.from.min(range.from);
                 open.until = open.until.max(range.until);
@@ -243,8 +241,19 @@ impl Planner {
                 self.open_ranges.insert(range.partition(), range.into());
             }
         }
-        for (partition, setback) in split.setbacks {
-            self.positions.note_setback(&partition, setback);
+    }
+
+    fn advance(&mut self, split: &KafkaSplit) {
+        if let Some(share) = self.shares.get_mut(split.worker) {
+            share.in_flight = share.in_flight.saturating_sub(1);
+        }
+        self.report_hold_up(split);
+        for range in &split.ranges {
+            self.offsets_read += range.until.abs_diff(range.from);
+            self.positions.advance(range);
+        }
+        for (partition, setback) in &split.setbacks {
+            self.positions.note_setback(partition, *setback);
             self.has_surveyed_batch = false;
         }
     }

@@ -36,9 +36,7 @@ impl<T> KafkaReader<T> {
 impl<T: Data> SplitReader<KafkaSplit, T> for KafkaReader<T> {
     fn read(&mut self, split: &mut KafkaSplit, out: &mut Emitter<'_, T>) -> Result<(), BoxError> {
         let Some(mut order) = split.order.take() else {
-            // What the first reading met was dealt with then.
-            split.setbacks.clear();
-            split.waits_for = None;
+            split.was_replayed = true;
             let replay = match &mut self.replay {
                 Some(replay) => replay,
                 none => none.insert(Replay::new(&self.options)?),

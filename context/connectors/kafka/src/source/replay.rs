@@ -1,5 +1,6 @@
 //! Reads the ranges of an uncommitted batch again.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::slice;
 use std::time::{Duration, Instant};
@@ -151,7 +152,16 @@ impl Replay {
                         drop(fetching);
                         fetching = self.fetch_from(&partition, next)?;
                     }
-                    FetchError::Setback(_) => return Ok(found),
+                    FetchError::Setback(Setback::OutOfRange) => {
+                        // Retention may have taken only the beginning of the range.
+                        let oldest = self.watermarks(range)?.start;
+                        if oldest <= fetching.next || oldest >= range.until {
+                            return Ok(found);
+                        }
+                        drop(fetching);
+                        fetching = self.fetch_from(&partition, oldest)?;
+                    }
+                    FetchError::Setback(Setback::Truncated { .. }) => return Ok(found),
                 }
                 continue;
             }
@@ -179,8 +189,16 @@ impl Replay {
     /// Whether a replica that ends at `offset` has given all that there is of `range`. A follower may
     /// only be behind, so the leader is asked.
     fn is_at_its_end(&self, range: &ReadRange, offset: i64) -> bool {
-        let of_leader =
-            || self.consumer.fetch_watermarks(&range.topic, range.partition, REQUEST_TIMEOUT);
-        offset >= range.until || of_leader().is_ok_and(|(_, end)| end <= offset)
+        offset >= range.until || self.watermarks(range).is_ok_and(|log| log.end <= offset)
+    }
+
+    /// The offsets that the leader of the range's partition has.
+    fn watermarks(&self, range: &ReadRange) -> Result<Range<i64>, BoxError> {
+        match self.consumer.fetch_watermarks(&range.topic, range.partition, REQUEST_TIMEOUT) {
+            Ok((oldest, end)) => Ok(oldest..end),
+            Err(error) => {
+                Err(format!("cannot get the offsets of {}: {error}", range.partition()).into())
+            }
+        }
     }
 }

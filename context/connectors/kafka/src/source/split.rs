@@ -52,6 +52,9 @@ pub struct KafkaSplit {
     /// What the reader has waited for in vain, if it is not Kafka.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) waits_for: Option<String>,
+    /// Whether the ranges were read for a second time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) was_replayed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
