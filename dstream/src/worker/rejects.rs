@@ -73,7 +73,9 @@ impl Rejects {
             self.halted_for.push(via);
             return self.services.tell_leader(Reply::Halt { via, record: Box::new(record) });
         }
-        if !self.warnings.allows() {
+        // A job that stops at input which it can read again skips none of that.
+        let is_skipped = self.policy != OnBadRecord::Stop || !self.services.plan.is_rereadable(via);
+        if !is_skipped || !self.warnings.allows() {
             return Ok(());
         }
         // The cause may quote the record, so only the log has it.
