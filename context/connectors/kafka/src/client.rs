@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use microbeat_dstream::{BoxError, Time};
 use parking_lot::Mutex;
-use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::client::DefaultClientContext;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
@@ -208,6 +209,13 @@ pub(crate) struct Undelivered {
 
 impl ClientContext for KafkaEvents {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // A broker that is away gives hundreds of these a second, and sources and sinks report it.
+        let is_failed_connect = facility == "FAIL" && message.contains("Connect to ");
+        let level = if is_failed_connect { RDKafkaLogLevel::Debug } else { level };
+        DefaultClientContext.log(level, facility, message);
+    }
 
     fn error(&self, error: KafkaError, reason: &str) {
         log::debug!("librdkafka: {error}: {reason}");
