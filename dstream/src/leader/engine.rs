@@ -121,6 +121,7 @@ impl Engine {
     /// Says which checkpoint the run has, and which batch that has yet to commit, for the sinks'
     /// [context](crate::SinkContext). Call it before `open`.
     pub fn set_checkpoint(&mut self, id: u64, pending_replay: Option<Time>) {
+        self.services.checkpoint_id = Some(id);
         for link in self.sinks.values_mut() {
             link.context.checkpoint_id = Some(id);
             link.context.pending_replay = pending_replay;
@@ -165,8 +166,14 @@ impl Engine {
         self.install_elsewhere(updates)?;
 
         let state = Arc::new(state);
+        let checkpoint_id = self.services.checkpoint_id;
         let mut changes = self
-            .run_everywhere(|| Command::Build { zero, previous, state: state.clone() })?
+            .run_everywhere(|| Command::Build {
+                zero,
+                previous,
+                checkpoint_id,
+                state: state.clone(),
+            })?
             .changes;
         self.intake.start_sources(&self.graph)?;
         changes.extend(self.intake.take_positions()?);

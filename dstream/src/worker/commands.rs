@@ -119,7 +119,10 @@ impl Worker {
             self.release_outputs();
         }
         let reply = match command {
-            Command::Build { zero, previous, state } => self.build(zero, previous, &state)?,
+            Command::Build { zero, previous, checkpoint_id, state } => {
+                self.services.checkpoint_id = checkpoint_id;
+                self.build(zero, previous, &state)?
+            }
             Command::Install { side_input, content } => self.install(side_input, &content)?,
             Command::Read(task) => self.read(task)?,
             Command::Close(cutoff) => self.close(&cutoff)?,

@@ -21,7 +21,7 @@ use crate::state::{Changes, StateChanges, StoredState};
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Command {
     /// Builds the nodes with their state. Answered by `Reply::Done`.
-    Build { zero: Time, previous: Time, state: Arc<StoredState> },
+    Build { zero: Time, previous: Time, checkpoint_id: Option<u64>, state: Arc<StoredState> },
     /// Replaces the content of a side input in the worker's process. Answered by `Reply::Installed`.
     Install { side_input: usize, content: Arc<Changes> },
     /// Answered by `Reply::Read`.

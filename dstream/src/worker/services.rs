@@ -19,6 +19,8 @@ use crate::graph::Plan;
 pub(crate) struct Services {
     pub(crate) plan: Arc<Plan>,
     pub(crate) settings: Settings,
+    /// It is known by the time that nodes are built.
+    pub(crate) checkpoint_id: Option<u64>,
     pub(crate) mesh: Rc<Mesh>,
     pub(crate) meter: Rc<Meter>,
     pub(crate) budget: Rc<Budget>,
@@ -34,6 +36,7 @@ impl Services {
             budget: Rc::default(),
             position: Rc::default(),
             sightings: Rc::default(),
+            checkpoint_id: None,
             plan,
             settings,
         }

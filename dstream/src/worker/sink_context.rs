@@ -26,8 +26,7 @@ pub struct SinkContext {
     pub run: u64,
     /// Whether the job has a checkpoint, so that a commit must survive a loss of power.
     pub durable: bool,
-    /// A random number that all runs with this checkpoint share. Only [`open`](crate::Sink::open) is
-    /// given it, and only if the job has a checkpoint.
+    /// A random number that all runs with this checkpoint share, if the job has one.
     pub checkpoint_id: Option<u64>,
     /// The batch that the checkpoint has not committed, with which this run begins. Only
     /// [`open`](crate::Sink::open) is given it.
@@ -76,7 +75,7 @@ impl SinkLink {
             workers: services.mesh.workers,
             run: services.hasher().hash("run"),
             durable: services.settings.durable,
-            checkpoint_id: None,
+            checkpoint_id: services.checkpoint_id,
             pending_replay: None,
             takeover_wait: services.settings.takeover_wait,
             control: services.settings.control.clone(),

@@ -115,3 +115,54 @@ fn a_replay_whose_marker_has_expired_stops_until_it_is_told() {
         assert_eq!(runs.keys(2), "abcdefgh");
     }
 }
+
+fn copy_of(checkpoint: &TempDir) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in checkpoint.path().read_dir().unwrap() {
+        let entry = entry.unwrap();
+        std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    copy
+}
+
+#[test]
+fn an_old_copy_of_the_checkpoint_is_refused_until_the_marker_is_removed() {
+    for on_all_workers in [false, true] {
+        let mut runs = Runs::new(format!("behind-{on_all_workers}"));
+        runs.run(runs.sink(), on_all_workers, "ab", Crash::None).unwrap();
+        let old_copy = copy_of(&runs.checkpoint);
+        runs.run(runs.sink(), on_all_workers, "cd", Crash::None).unwrap();
+
+        runs.checkpoint = old_copy;
+        let group = format!("{}-last-batch", runs.topic.0);
+        for _ in 0..2 {
+            let error = runs.run(runs.sink(), on_all_workers, "cd", Crash::None).unwrap_err();
+            assert_says(error, &["is an old copy", &group]);
+        }
+        delete_group(&group);
+        runs.run(runs.sink(), on_all_workers, "ef", Crash::None).unwrap();
+
+        runs.checkpoint = tempfile::tempdir().unwrap();
+        runs.run(runs.sink(), on_all_workers, "gh", Crash::None).unwrap();
+        assert_eq!(runs.keys(2), "abcdefgh");
+    }
+}
+
+#[test]
+fn of_two_jobs_with_one_id_only_the_first_to_write_goes_on() {
+    for winner in 0..2 {
+        let runs = Runs::new(format!("twins-{winner}"));
+        let checkpoints = [tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap()];
+        let twins = checkpoints.each_ref().map(|checkpoint| {
+            let job = job(1, 0, Some(checkpoint));
+            let keys = job.queue_stream(vec![vec!["a".to_owned()], vec!["b".to_owned()]]);
+            keys.map(|key| (key, ())).output(runs.sink());
+            job.start().unwrap();
+            job
+        });
+        twins[winner].advance(1).unwrap();
+        assert_says(twins[1 - winner].advance(1).unwrap_err(), &["another job or sink writes"]);
+        twins[winner].advance(1).unwrap();
+        assert_eq!(runs.keys(2), "ab");
+    }
+}

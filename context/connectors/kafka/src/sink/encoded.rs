@@ -147,7 +147,11 @@ impl<'a> Outgoing<'a> {
     }
 
     pub(super) fn describe(&self) -> String {
-        describe(self.key)
+        let timestamp = self.attributes.and_then(|attributes| attributes.timestamp);
+        match timestamp {
+            Some(time) => format!("{} and the timestamp {}", describe(self.key), time.rfc3339()),
+            None => describe(self.key),
+        }
     }
 }
 

@@ -17,8 +17,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use microbeat_dstream::{
-    Batch, BoxError, DStream, Data, Delivery, Origin, Output, Sink, SinkContext, SinkWriter,
-    Storable, Time,
+    Batch, BoxError, DStream, Data, Delivery, Origin, Output, SavedBatch, Sink, SinkContext,
+    SinkWriter, Storable, Time,
 };
 
 use self::encoded::{Encoded, Encodings, Unencodable};
@@ -26,7 +26,6 @@ use self::encoded::{Encoded, Encodings, Unencodable};
 use self::encoding::{Avro, FramedJson};
 use self::encoding::{Encode, Encoding, Json, Raw};
 use self::markers::Scope;
-use self::opening::Opened;
 use self::options::SinkOptions;
 use self::record::Produce;
 pub use self::record::{Payload, ProducerRecord};
@@ -45,6 +44,7 @@ pub struct KafkaSink<K = Raw, V = Raw> {
     options: SinkOptions,
     encodings: Encodings<K, V>,
     transactions: Option<Box<Transactions>>,
+    last_saved: Option<SavedBatch>,
 }
 
 impl KafkaSink {
@@ -61,7 +61,12 @@ impl KafkaSink {
             topics: vec![topic.into()],
             settled: BTreeMap::new(),
         };
-        Self { options, encodings: Encodings { keys: Raw, values: Raw }, transactions: None }
+        Self {
+            options,
+            encodings: Encodings { keys: Raw, values: Raw },
+            transactions: None,
+            last_saved: None,
+        }
     }
 }
 
@@ -127,7 +132,7 @@ impl<K: Encoding, V: Encoding> KafkaSink<K, V> {
     ) -> KafkaSink<Avro, V> {
         let encodings =
             Encodings { keys: Avro::new(registry, schema.into()), values: self.encodings.values };
-        KafkaSink { options: self.options, encodings, transactions: None }
+        KafkaSink { options: self.options, encodings, transactions: None, last_saved: None }
     }
 
     /// Adds an output to `stream` for which every worker produces, so that a cluster's output does
@@ -148,7 +153,7 @@ impl<K: Encoding, V: Encoding> KafkaSink<K, V> {
 
     fn with_values<W>(self, values: W) -> KafkaSink<K, W> {
         let encodings = Encodings { keys: self.encodings.keys, values };
-        KafkaSink { options: self.options, encodings, transactions: None }
+        KafkaSink { options: self.options, encodings, transactions: None, last_saved: None }
     }
 }
 
@@ -169,16 +174,18 @@ where
     }
 
     fn open(&mut self, context: SinkContext) -> Result<Option<Time>, BoxError> {
-        let Opened { producer, markers, last_batch, .. } =
+        let mut opened =
             opening::open(&self.options, &context, Scope::Batch, self.transactions.is_some())?;
         self.encodings.prepare(&self.options.topics, &context.control)?;
-        self.transactions = Some(Box::new(Transactions::of_batches(
-            self.options.clone(),
-            context,
-            markers,
-            producer,
-        )));
+        let last_batch = opened.last_batch;
+        self.last_saved = opened.last_saved.take();
+        let transactions = Transactions::of_batches(self.options.clone(), context, opened);
+        self.transactions = Some(Box::new(transactions));
         Ok(last_batch)
+    }
+
+    fn last_saved(&self) -> Option<SavedBatch> {
+        self.last_saved.clone()
     }
 
     fn join(&mut self, context: SinkContext) -> Result<(), BoxError> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use microbeat_dstream::{BoxError, SinkContext, Time};
+use microbeat_dstream::{BoxError, SavedBatch, SinkContext, Time};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::markers::{Marker, Markers, Scope};
@@ -20,6 +20,8 @@ pub(super) struct Opened {
     pub(super) partitions: Vec<TopicPartition>,
     /// The latest batch of which anything is written.
     pub(super) last_batch: Option<Time>,
+    /// That batch, if a run with this checkpoint wrote it.
+    pub(super) last_saved: Option<SavedBatch>,
 }
 
 /// `scope` is that of this run's markers. The first time, brokers that do not answer are taken for a
@@ -45,11 +47,28 @@ pub(super) fn open(
             Scope::Batch => owner.dismiss_workers(options)?,
             Scope::Partition => owner.take_over(options, context.workers)?,
         }
-        let last_batch = set_markers(&markers, &partitions, options, context, scope)?;
-        Ok((producer, partitions, last_batch))
+        let latest = set_markers(&markers, &partitions, options, context, scope)?;
+        Ok((producer, partitions, latest))
     });
-    let (producer, partitions, last_batch) = taken_over.map_err(|error| explain(error, options))?;
-    Ok(Opened { producer, markers, partitions, last_batch })
+    let (producer, partitions, latest) = taken_over.map_err(|error| explain(error, options))?;
+    let last_batch = latest.map(|marker| marker.time);
+    let last_saved = latest.and_then(|marker| saved_batch(marker, options, context));
+    Ok(Opened { producer, markers, partitions, last_batch, last_saved })
+}
+
+/// The batch of the `latest` marker, if a run with this checkpoint wrote it.
+fn saved_batch(latest: Marker, options: &SinkOptions, context: &SinkContext) -> Option<SavedBatch> {
+    if latest.checkpoint()? != context.checkpoint_id? {
+        log::warn!(
+            "the Kafka sink {:?} has last written with another checkpoint, up to the batch at {}. \
+             Input that this one reads again is written again",
+            options.id,
+            latest.time.rfc3339()
+        );
+        return None;
+    }
+    let marker = format!("the Kafka consumer group {:?}", options.marker_group());
+    Some(SavedBatch { time: latest.time, marker })
 }
 
 /// The partitions of all the sink's topics.
@@ -74,25 +93,25 @@ pub(super) fn writable_partitions(
     Ok(partitions)
 }
 
-/// Brings the markers into `scope` and renews them. Returns the latest batch that any names.
+/// Brings the markers into `scope` and renews them. Returns the one that names the latest batch.
 fn set_markers(
     markers: &Markers,
     partitions: &[TopicPartition],
     options: &SinkOptions,
     context: &SinkContext,
     scope: Scope,
-) -> Result<Option<Time>, BoxError> {
+) -> Result<Option<Marker>, BoxError> {
     let first = TopicPartition::new(options.topic(), 0);
     let mut found = markers.read([&first])?;
-    let whole = found.get(&first).filter(|marker| marker.scope == Scope::Batch).map(|it| it.time);
+    let whole = found.get(&first).filter(|marker| marker.scope == Scope::Batch).copied();
     let was_by_partition = whole.is_none() && !found.is_empty();
     if scope == Scope::Partition || was_by_partition {
         found = markers.read(partitions)?;
     }
-    let latest = found.values().map(|marker| marker.time).max();
+    let latest = latest_of(found.values());
     if scope == Scope::Batch
         && was_by_partition
-        && context.pending_replay.is_some_and(|time| Some(time) <= latest)
+        && context.pending_replay.zip(latest).is_some_and(|(time, latest)| time <= latest.time)
     {
         return Err("the last run wrote on all workers, and has left a batch half written. Run the job once \
                     more with `on_all_workers`, and stop it gracefully"
@@ -100,18 +119,24 @@ fn set_markers(
     }
 
     // In a replay, a marker that is missing must stay so, since it may have named that very batch.
-    let unwritten = context.pending_replay.is_none().then_some(Time::EPOCH);
+    let unwritten = context.pending_replay.is_none().then_some(Marker::of_no_batch(scope));
     let mut renewed = BTreeMap::new();
     for partition in partitions {
-        let time = match scope {
+        let marker = match scope {
             Scope::Batch if *partition == first => latest,
             Scope::Batch => continue,
-            Scope::Partition => found.get(partition).map(|marker| marker.time).max(whole),
+            Scope::Partition => latest_of(found.get(partition).into_iter().chain(&whole)),
         };
-        renewed.extend(time.or(unwritten).map(|time| (partition.clone(), Marker { time, scope })));
+        if let Some(marker) = marker.or(unwritten) {
+            renewed.insert(partition.clone(), Marker { scope, ..marker });
+        }
     }
     markers.write(&renewed)?;
-    Ok(latest.filter(|&time| time != Time::EPOCH))
+    Ok(latest.filter(|marker| marker.time != Time::EPOCH))
+}
+
+fn latest_of<'a>(markers: impl Iterator<Item = &'a Marker>) -> Option<Marker> {
+    markers.max_by_key(|marker| marker.time).copied()
 }
 
 /// Names the right that is missing, if that is the cause.

@@ -21,10 +21,6 @@ pub(super) fn code_in(error: &BoxError) -> Option<Code> {
     error.downcast_ref().and_then(code_of)
 }
 
-pub(super) fn is_fenced(error: &BoxError) -> bool {
-    matches!(code_in(error), Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch))
-}
-
 pub(super) fn is_transient(error: &BoxError) -> bool {
     match code_in(error) {
         None => error.is::<NoAnswer>(),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use microbeat_dstream::{
-    Batch, BoxError, DStream, Delivery, LookupTable, Origin, Output, Sink, SinkContext, SinkWriter,
-    Storable, Text, Time,
+    Batch, BoxError, DStream, Delivery, LookupTable, Origin, Output, SavedBatch, Sink, SinkContext,
+    SinkWriter, Storable, Text, Time,
 };
 use parking_lot::Mutex;
 
@@ -46,7 +46,7 @@ where
         move || leader.lock().as_mut().ok_or("the sink was not opened")?.count_partitions()
     });
     let own_topic = Text::from(options.topic());
-    let sink = ShardedSink { options, encodings: encodings.clone(), leader };
+    let sink = ShardedSink { options, encodings: encodings.clone(), leader, last_saved: None };
     let by_topic = stream.map({
         let own_topic = own_topic.clone();
         move |record| {
@@ -92,6 +92,7 @@ struct ShardedSink<K, V> {
     options: SinkOptions,
     encodings: Encodings<K, V>,
     leader: Arc<Mutex<Option<Leader>>>,
+    last_saved: Option<SavedBatch>,
 }
 
 /// What process 0 does between the workers' transactions.
@@ -133,14 +134,19 @@ impl<K: Encoding, V: Encoding> Sink<Group> for ShardedSink<K, V> {
         if options.client.get("partitioner").is_some_and(|given| given != PARTITIONER) {
             return Err(format!("`on_all_workers` has only the partitioner {PARTITIONER}").into());
         }
-        let Opened { markers, partitions, last_batch, .. } =
+        let Opened { markers, partitions, last_batch, last_saved, .. } =
             opening::open(&options, &context, Scope::Partition, self.leader.lock().is_some())?;
         self.encodings.prepare(&options.topics, &context.control)?;
         let owner = Owner::new(&options, &context)?;
         let workers = context.workers;
         *self.leader.lock() =
             Some(Leader { options, workers, markers, owner, partitions, has_grown: false });
+        self.last_saved = last_saved;
         Ok(last_batch)
+    }
+
+    fn last_saved(&self) -> Option<SavedBatch> {
+        self.last_saved.clone()
     }
 
     fn join(&mut self, context: SinkContext) -> Result<(), BoxError> {

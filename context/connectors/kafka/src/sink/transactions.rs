@@ -2,17 +2,18 @@
 
 use std::time::Instant;
 
-use microbeat_dstream::{Batch, BoxError, SinkContext};
+use microbeat_dstream::{Batch, BoxError, SinkContext, Time};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::encoded::{Encoded, Outgoing};
-use super::markers::{self, Marker, Markers, Scope};
+use super::markers::{self, Marker, Markers, Scope, Writer};
+use super::opening::Opened;
 use super::options::SinkOptions;
 use super::owner::Owner;
 use super::producer::{SendError, Transactional};
 use super::refusals::Refusals;
-use super::retry::{code_of, is_fenced, is_transient, persist};
+use super::retry::{code_of, is_transient, persist};
 use crate::client::{ServeEvents, Undelivered};
 use crate::partition::TopicPartition;
 
@@ -32,6 +33,9 @@ pub(super) struct Transactions {
     context: SinkContext,
     id: String,
     scope: Scope,
+    writer: Writer,
+    /// The latest batch that was written before the sink was opened.
+    last_batch: Option<Time>,
     pub(super) markers: Markers,
     /// One that fails is dropped, and the markers show how its transaction ended.
     producer: Option<Transactional>,
@@ -53,26 +57,30 @@ enum Attempt {
 }
 
 impl Transactions {
-    pub(super) fn of_batches(
-        options: SinkOptions,
-        context: SinkContext,
-        markers: Markers,
-        producer: Transactional,
-    ) -> Self {
+    pub(super) fn of_batches(options: SinkOptions, context: SinkContext, opened: Opened) -> Self {
         Self {
             id: options.id.clone(),
             scope: Scope::Batch,
+            writer: Writer::new(&context),
+            last_batch: opened.last_batch,
             options,
             context,
-            markers,
-            producer: Some(producer),
+            markers: opened.markers,
+            producer: Some(opened.producer),
         }
     }
 
     pub(super) fn of_worker(options: SinkOptions, context: SinkContext) -> Result<Self, BoxError> {
-        let id = options.worker_id(context.worker);
-        let markers = Markers::new(&options)?;
-        Ok(Self { id, scope: Scope::Partition, options, context, markers, producer: None })
+        Ok(Self {
+            id: options.worker_id(context.worker),
+            scope: Scope::Partition,
+            writer: Writer::new(&context),
+            last_batch: None,
+            markers: Markers::new(&options)?,
+            options,
+            context,
+            producer: None,
+        })
     }
 
     pub(super) fn write(&mut self, batch: Batch, shards: &[Shard]) -> Result<(), BoxError> {
@@ -85,13 +93,9 @@ impl Transactions {
         }
         let problem = self.options.problem();
         let control = self.context.control.clone();
-        // A producer is fenced when its coordinator has given up on it, but also when a second job
-        // takes its id. A checkpoint's lock rules out the second, and so does the check of the owner.
-        let is_alone = self.context.durable || self.scope == Scope::Partition;
-        let will_pass = |error: &BoxError| is_transient(error) && (is_alone || !is_fenced(error));
         let mut refusals = Refusals::default();
         let mut may_be_written = batch.replayed;
-        let outcome = persist(&problem, &control, will_pass, || {
+        let outcome = persist(&problem, &control, is_transient, || {
             let may_be_written = std::mem::replace(&mut may_be_written, true);
             while let Attempt::Adjusted =
                 self.attempt(batch, shards, may_be_written, &mut refusals)?
@@ -138,12 +142,29 @@ impl Transactions {
         outcome
     }
 
+    /// A producer is fenced when its coordinator has given up on it, but also when a second job takes
+    /// its id. Which it was can be told only after connecting, which stops the other's writing.
     fn connect(&self) -> Result<Transactional, BoxError> {
         let producer = Transactional::connect(&self.options.client, &self.id)?;
-        if self.scope == Scope::Partition {
-            Owner::new(&self.options, &self.context)?.check()?;
+        match self.scope {
+            Scope::Batch => self.check_no_other_has_written()?,
+            Scope::Partition => Owner::new(&self.options, &self.context)?.check()?,
         }
         Ok(producer)
+    }
+
+    fn check_no_other_has_written(&self) -> Result<(), BoxError> {
+        let first = TopicPartition::new(self.options.topic(), 0);
+        let Some(marker) = self.markers.read([&first])?.remove(&first) else { return Ok(()) };
+        let is_new = marker.time > self.last_batch.unwrap_or(Time::EPOCH);
+        if marker.scope != self.scope || is_new && marker.writer != Some(self.writer) {
+            let id = &self.id;
+            return Err(format!(
+                "another job or sink writes with the id {id:?}. Stop that, or give each its own id"
+            )
+            .into());
+        }
+        Ok(())
     }
 
     /// Says for each shard whether it has yet to be written.
@@ -158,9 +179,9 @@ impl Transactions {
                 (None, None) => {
                     return Err(format!(
                         "the batch at {} may have been written before the job stopped, and the group {:?} has no \
-                         marker to tell. Markers expire after the brokers' `offsets.retention.minutes`. See whether \
-                         the topic has records from that time on, and say so with \
-                         `.was_written(Time::from_millis({}), true)` or `false` on the sink",
+                         marker to tell. Markers expire after the brokers' `offsets.retention.minutes`, and are \
+                         deleted with their topic. See whether the topic has records from that time on, and say \
+                         so with `.was_written(Time::from_millis({}), true)` or `false` on the sink",
                         batch.time.rfc3339(),
                         self.options.marker_group(),
                         batch.time.as_millis()
@@ -183,7 +204,7 @@ impl Transactions {
     ) -> Result<Result<(), SendError>, BoxError> {
         let Self { context, markers: Markers { broker, .. }, .. } = self;
         let due = shards.iter().zip(is_due).filter(|(_, is_due)| **is_due);
-        let marker = Marker { time: batch.time, scope: self.scope };
+        let marker = Marker { time: batch.time, scope: self.scope, writer: Some(self.writer) };
         let markers = markers::to_list(due.map(|(shard, _)| (&shard.marker, marker)))?;
         if markers.count() == 0 {
             return Ok(Ok(()));
