@@ -202,7 +202,7 @@ fn a_backlog_is_cut_by_the_budget_and_makes_nothing_late() {
     for partition in 0..2 {
         topic.write(partition, &seconds);
     }
-    let job = TestJob::new(StreamingConf::new().workers(4).memory_budget(100_000), SECOND).unwrap();
+    let job = TestJob::new(StreamingConf::new().workers(4).memory_budget(10_000), SECOND).unwrap();
     let seconds = job.input(source(topic).json::<i64>());
     let windows = seconds
         .event_time(|&second| Time::from_millis(second * 1000), Duration::ZERO)
