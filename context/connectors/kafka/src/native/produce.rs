@@ -12,7 +12,12 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 use super::owned::Owned;
 
+const BY_PARTITIONER: i32 = -1;
+
 /// Keys and values for one topic, in their order, that a producer has yet to take.
+///
+/// They cannot name their partitions. Until librdkafka knows the topic, it would add the partition -1
+/// to the transaction for such a record, which the brokers refuse.
 pub(crate) struct Bulk<'a> {
     messages: Vec<c::rd_kafka_message_t>,
     topic: Owned<c::rd_kafka_topic_t>,
@@ -45,18 +50,12 @@ impl<'a> Bulk<'a> {
 
     /// The producer's context must take a `usize` in its reports, which will be `number`.
     #[inline]
-    pub(crate) fn push(
-        &mut self,
-        number: usize,
-        partition: Option<i32>,
-        key: Option<&'a [u8]>,
-        value: Option<&'a [u8]>,
-    ) {
+    pub(crate) fn push(&mut self, number: usize, key: Option<&'a [u8]>, value: Option<&'a [u8]>) {
         let start = |bytes: Option<&[u8]>| bytes.map_or(ptr::null(), <[u8]>::as_ptr).cast_mut();
         self.messages.push(c::rd_kafka_message_t {
             err: c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR,
             rkt: ptr::null_mut(),
-            partition: partition.unwrap_or(-1),
+            partition: BY_PARTITIONER,
             payload: start(value).cast(),
             len: value.map_or(0, <[u8]>::len),
             key: start(key).cast(),
@@ -73,8 +72,8 @@ impl<'a> Bulk<'a> {
         unsafe {
             c::rd_kafka_produce_batch(
                 self.topic.as_ptr(),
-                -1,
-                c::RD_KAFKA_MSG_F_COPY | c::RD_KAFKA_MSG_F_PARTITION,
+                BY_PARTITIONER,
+                c::RD_KAFKA_MSG_F_COPY,
                 self.messages.as_mut_ptr(),
                 self.messages.len() as i32,
             );

@@ -99,17 +99,19 @@ impl<'a> Transaction<'a> {
         record: Outgoing<'a>,
     ) -> Result<(), SendError> {
         let Outgoing { key, value: payload, attributes } = record;
-        let Some(attributes) = attributes else {
-            self.bulk.push(number, partition, key, payload);
+        if attributes.is_none() && partition.is_none() {
+            self.bulk.push(number, key, payload);
             return if self.bulk.len() < BULK_RECORDS { Ok(()) } else { self.send_bulk() };
-        };
+        }
         self.send_bulk()?;
         let mut message =
             BaseRecord { key, payload, partition, ..BaseRecord::with_opaque_to(topic, number) };
-        message.timestamp = attributes.timestamp.map(|time| time.as_millis());
-        for (key, value) in &attributes.headers {
-            let headers = message.headers.take().unwrap_or_default();
-            message.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
+        if let Some(attributes) = attributes {
+            message.timestamp = attributes.timestamp.map(|time| time.as_millis());
+            for (key, value) in &attributes.headers {
+                let headers = message.headers.take().unwrap_or_default();
+                message.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
+            }
         }
         while let Err((error, unsent)) = self.producer.send(message) {
             self.await_room(number, error)?;
