@@ -25,30 +25,57 @@ pub(crate) fn list() -> Result {
     Ok(())
 }
 
-/// Builds a program for speed, and returns its path.
-pub(crate) fn build(name: &str) -> Result<PathBuf> {
-    build_with(name, &SHARED_FEATURES)
+struct Build {
+    is_optimized: bool,
+    /// Those of the examples' package.
+    features: Vec<&'static str>,
 }
 
-/// `features` are those of the examples' package.
-fn build_with(name: &str, features: &[&str]) -> Result<PathBuf> {
+impl Build {
+    /// An example that feeds itself needs neither speed nor features, and so a newcomer's first
+    /// command ends sooner.
+    fn for_args(args: &[&str]) -> Self {
+        if args.is_empty() && std::env::var_os("MICROBEAT_PEERS").is_none() {
+            return Self { is_optimized: false, features: Vec::new() };
+        }
+        let mut build = Self::for_real_input();
+        if args.iter().any(|arg| arg.starts_with("kafka://")) {
+            build.features.push("kafka");
+        }
+        build
+    }
+
+    fn for_real_input() -> Self {
+        Self { is_optimized: true, features: SHARED_FEATURES.to_vec() }
+    }
+}
+
+/// Builds a program for speed, and returns its path.
+pub(crate) fn build(name: &str) -> Result<PathBuf> {
+    build_with(name, &Build::for_real_input())
+}
+
+fn build_with(name: &str, build: &Build) -> Result<PathBuf> {
     for package in packages()? {
         if let Some(program) = package.programs.iter().find(|program| program.name == name) {
-            return build_in(&package.name, program, features);
+            return build_in(&package.name, program, build);
         }
     }
     Err(format!("there is no example {name:?}: `cargo xtask example` lists them").into())
 }
 
-fn build_in(package: &str, program: &Program, features: &[&str]) -> Result<PathBuf> {
-    let mut command = cargo(["build", "--release", "--package", package]);
+fn build_in(package: &str, program: &Program, build: &Build) -> Result<PathBuf> {
+    let mut command = cargo(["build", "--package", package]);
+    if build.is_optimized {
+        command.arg("--release");
+    }
     if package == "microbeat-examples" {
         // Its other default features are libraries that only one example needs.
-        command.args(["--no-default-features", "--features", &features.join(",")]);
+        command.args(["--no-default-features", "--features", &build.features.join(",")]);
     }
     command.args(["--features", &program.required_features.join(",")]);
 
-    let mut dir = target_dir()?.join("release");
+    let mut dir = target_dir()?.join(if build.is_optimized { "release" } else { "debug" });
     if program.is_binary {
         command.args(["--bin", &program.name]);
     } else {
@@ -59,28 +86,16 @@ fn build_in(package: &str, program: &Program, features: &[&str]) -> Result<PathB
     Ok(dir.join(&program.name))
 }
 
-/// An example that feeds itself needs none, and so a newcomer's first command ends sooner.
-fn features_for(args: &[&str]) -> Vec<&'static str> {
-    let mut features = Vec::new();
-    if !args.is_empty() || std::env::var_os("MICROBEAT_PEERS").is_some() {
-        features.extend(SHARED_FEATURES);
-    }
-    if args.iter().any(|arg| arg.starts_with("kafka://")) {
-        features.push("kafka");
-    }
-    features
-}
-
 /// The example takes this process's place, so that signals and the exit status are its own.
 pub(crate) fn run(name: &str, args: &[&str]) -> Result {
-    Err(Command::new(build_with(name, &features_for(args))?).args(args).exec().into())
+    Err(Command::new(build_with(name, &Build::for_args(args))?).args(args).exec().into())
 }
 
 pub(crate) fn cluster(processes: &str, name: &str, args: &[&str]) -> Result {
     let Ok(processes @ 1..=64) = processes.parse() else {
         return Err("N must be from 1 to 64".into());
     };
-    let program = build_with(name, &features_for(&[args, &["--peers"]].concat()))?;
+    let program = build_with(name, &Build::for_args(&[args, &["--peers"]].concat()))?;
     let peers = peers(&free_ports(processes));
     let secret = fresh_secret();
     let member = |index: usize| {
