@@ -48,6 +48,12 @@ fn each_example_feeds_itself() {
     }
 }
 
+#[cfg(feature = "kafka")]
+#[test]
+fn kafka_word_count_feeds_itself_through_a_mock_broker() {
+    assert_ends(example("kafka_word_count", "").output(), 0, "(\"to\", 4)");
+}
+
 #[test]
 fn the_exit_status_tells_usage_from_failure() {
     assert_ends(example("file_word_count", "--batch soon").output(), 2, "--batch");

@@ -90,6 +90,7 @@ pub(crate) fn describe_topics(
     let names: Vec<CString> =
         names.iter().map(|name| CString::new(&**name)).collect::<Result<_, _>>()?;
     let mut names: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+    let broker = any_broker(client, timeout)?;
     let client = client.native_ptr();
     // SAFETY: librdkafka copies what it is given. The descriptions belong to the answer, which
     // outlives their use, and all is dropped while the client is borrowed.
@@ -97,6 +98,7 @@ pub(crate) fn describe_topics(
         let request =
             Request::new(client, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout);
         let options = request.options.as_ptr();
+        c::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
         c::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
         let topics = c::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
         c::rd_kafka_DescribeTopics(client, topics, options, request.queue.as_ptr());
@@ -106,6 +108,27 @@ pub(crate) fn describe_topics(
         let result = c::rd_kafka_event_DescribeTopics_result(answer.as_ptr());
         let topics = array(|count| c::rd_kafka_DescribeTopics_result_topics(result, count));
         Ok(topics.iter().map(|&topic| read_description(topic)).collect())
+    }
+}
+
+/// The id of a broker, and if possible of one that has just answered. Left to itself, librdkafka waits
+/// for the controller, which may be down, and which its own mock cluster does not have.
+fn any_broker(client: &Client<impl ClientContext>, timeout: Duration) -> KafkaResult<i32> {
+    let mut metadata = ptr::null();
+    // SAFETY: The client is alive. After a success, the metadata is there and is the caller's.
+    unsafe {
+        let millis = timeout.as_millis() as i32;
+        let client = client.native_ptr();
+        match c::rd_kafka_metadata(client, 0, ptr::null_mut(), &mut metadata, millis).into() {
+            RDKafkaErrorCode::NoError => {}
+            code => return Err(KafkaError::MetadataFetch(code)),
+        }
+        let c::rd_kafka_metadata { brokers, broker_cnt, orig_broker_id, .. } = *metadata;
+        let brokers = slice_at(brokers, broker_cnt as usize).unwrap_or_default();
+        let answering = brokers.iter().find(|broker| broker.id == orig_broker_id);
+        let id = answering.or(brokers.first()).map(|broker| broker.id);
+        c::rd_kafka_metadata_destroy(metadata);
+        id.ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::BrokerNotAvailable))
     }
 }
 
