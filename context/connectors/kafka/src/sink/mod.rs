@@ -44,7 +44,6 @@ pub struct KafkaSink<K = Raw, V = Raw> {
     options: SinkOptions,
     encodings: Encodings<K, V>,
     transactions: Option<Box<Transactions>>,
-    last_saved: Option<SavedBatch>,
 }
 
 impl KafkaSink {
@@ -61,12 +60,7 @@ impl KafkaSink {
             topics: vec![topic.into()],
             settled: BTreeMap::new(),
         };
-        Self {
-            options,
-            encodings: Encodings { keys: Raw, values: Raw },
-            transactions: None,
-            last_saved: None,
-        }
+        Self { options, encodings: Encodings { keys: Raw, values: Raw }, transactions: None }
     }
 }
 
@@ -132,7 +126,7 @@ impl<K: Encoding, V: Encoding> KafkaSink<K, V> {
     ) -> KafkaSink<Avro, V> {
         let encodings =
             Encodings { keys: Avro::new(registry, schema.into()), values: self.encodings.values };
-        KafkaSink { options: self.options, encodings, transactions: None, last_saved: None }
+        KafkaSink { options: self.options, encodings, transactions: None }
     }
 
     /// Adds an output to `stream` for which every worker produces, so that a cluster's output does
@@ -153,7 +147,7 @@ impl<K: Encoding, V: Encoding> KafkaSink<K, V> {
 
     fn with_values<W>(self, values: W) -> KafkaSink<K, W> {
         let encodings = Encodings { keys: self.encodings.keys, values };
-        KafkaSink { options: self.options, encodings, transactions: None, last_saved: None }
+        KafkaSink { options: self.options, encodings, transactions: None }
     }
 }
 
@@ -174,18 +168,17 @@ where
     }
 
     fn open(&mut self, context: SinkContext) -> Result<Option<Time>, BoxError> {
-        let mut opened =
+        let opened =
             opening::open(&self.options, &context, Scope::Batch, self.transactions.is_some())?;
         self.encodings.prepare(&self.options.topics, &context.control)?;
         let last_batch = opened.last_batch;
-        self.last_saved = opened.last_saved.take();
         let transactions = Transactions::of_batches(self.options.clone(), context, opened);
         self.transactions = Some(Box::new(transactions));
         Ok(last_batch)
     }
 
     fn last_saved(&self) -> Option<SavedBatch> {
-        self.last_saved.clone()
+        self.transactions.as_ref()?.last_saved.clone()
     }
 
     fn join(&mut self, context: SinkContext) -> Result<(), BoxError> {

@@ -46,7 +46,7 @@ where
         move || leader.lock().as_mut().ok_or("the sink was not opened")?.count_partitions()
     });
     let own_topic = Text::from(options.topic());
-    let sink = ShardedSink { options, encodings: encodings.clone(), leader, last_saved: None };
+    let sink = ShardedSink { options, encodings: encodings.clone(), leader };
     let by_topic = stream.map({
         let own_topic = own_topic.clone();
         move |record| {
@@ -92,7 +92,6 @@ struct ShardedSink<K, V> {
     options: SinkOptions,
     encodings: Encodings<K, V>,
     leader: Arc<Mutex<Option<Leader>>>,
-    last_saved: Option<SavedBatch>,
 }
 
 /// What process 0 does between the workers' transactions.
@@ -104,6 +103,7 @@ struct Leader {
     partitions: Vec<TopicPartition>,
     /// Whether some of those may have no marker yet.
     has_grown: bool,
+    last_saved: Option<SavedBatch>,
 }
 
 impl Leader {
@@ -139,14 +139,20 @@ impl<K: Encoding, V: Encoding> Sink<Group> for ShardedSink<K, V> {
         self.encodings.prepare(&options.topics, &context.control)?;
         let owner = Owner::new(&options, &context)?;
         let workers = context.workers;
-        *self.leader.lock() =
-            Some(Leader { options, workers, markers, owner, partitions, has_grown: false });
-        self.last_saved = last_saved;
+        *self.leader.lock() = Some(Leader {
+            options,
+            workers,
+            markers,
+            owner,
+            partitions,
+            has_grown: false,
+            last_saved,
+        });
         Ok(last_batch)
     }
 
     fn last_saved(&self) -> Option<SavedBatch> {
-        self.last_saved.clone()
+        self.leader.lock().as_ref()?.last_saved.clone()
     }
 
     fn join(&mut self, context: SinkContext) -> Result<(), BoxError> {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use microbeat_dstream::{Batch, BoxError, SinkContext, Time};
+use microbeat_dstream::{Batch, BoxError, SavedBatch, SinkContext, Time};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -36,6 +36,8 @@ pub(super) struct Transactions {
     writer: Writer,
     /// The latest batch that was written before the sink was opened.
     last_batch: Option<Time>,
+    /// That batch, if a run with this checkpoint wrote it.
+    pub(super) last_saved: Option<SavedBatch>,
     pub(super) markers: Markers,
     /// One that fails is dropped, and the markers show how its transaction ended.
     producer: Option<Transactional>,
@@ -63,6 +65,7 @@ impl Transactions {
             scope: Scope::Batch,
             writer: Writer::new(&context),
             last_batch: opened.last_batch,
+            last_saved: opened.last_saved,
             options,
             context,
             markers: opened.markers,
@@ -76,6 +79,7 @@ impl Transactions {
             scope: Scope::Partition,
             writer: Writer::new(&context),
             last_batch: None,
+            last_saved: None,
             markers: Markers::new(&options)?,
             options,
             context,
