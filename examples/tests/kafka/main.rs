@@ -29,6 +29,15 @@ fn job(workers: usize, now: i64, checkpoint: Option<&tempfile::TempDir>) -> Test
     job
 }
 
+fn copy_of(checkpoint: &std::path::Path) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in checkpoint.read_dir().unwrap() {
+        let entry = entry.unwrap();
+        std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    copy
+}
+
 #[track_caller]
 fn assert_says(error: impl ToString, parts: &[&str]) {
     let message = error.to_string();

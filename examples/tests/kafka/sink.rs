@@ -6,7 +6,7 @@ use microbeat::prelude::*;
 use tempfile::TempDir;
 
 use crate::broker::*;
-use crate::{assert_says, job};
+use crate::{assert_says, copy_of, job};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Crash {
@@ -116,21 +116,12 @@ fn a_replay_whose_marker_has_expired_stops_until_it_is_told() {
     }
 }
 
-fn copy_of(checkpoint: &TempDir) -> TempDir {
-    let copy = tempfile::tempdir().unwrap();
-    for entry in checkpoint.path().read_dir().unwrap() {
-        let entry = entry.unwrap();
-        std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
-    }
-    copy
-}
-
 #[test]
 fn an_old_copy_of_the_checkpoint_is_refused_until_the_marker_is_removed() {
     for on_all_workers in [false, true] {
         let mut runs = Runs::new(format!("behind-{on_all_workers}"));
         runs.run(runs.sink(), on_all_workers, "ab", Crash::None).unwrap();
-        let old_copy = copy_of(&runs.checkpoint);
+        let old_copy = copy_of(runs.checkpoint.path());
         runs.run(runs.sink(), on_all_workers, "cd", Crash::None).unwrap();
 
         runs.checkpoint = old_copy;

@@ -23,6 +23,12 @@ fn one_batch(job: TestJob, source: KafkaSource<KafkaRecord>) -> Result<Vec<Text>
     Ok(values.take_records().concat())
 }
 
+/// Leaves a batch that has read the rest of `topic`, and is not committed.
+fn crash_in_a_batch(job: TestJob, topic: Topic) {
+    job.input(source(topic).text()).foreach_batch(|_, _| Err("crash".into()));
+    job.advance(1).unwrap_err();
+}
+
 fn drained(source: KafkaSource<KafkaRecord>) -> Vec<Text> {
     let job = TestJob::new(StreamingConf::new().drain(true), SECOND).unwrap();
     let values = job.capture(&job.input(source.text()));
@@ -267,9 +273,7 @@ fn a_topic_that_was_made_anew_is_a_loss_although_it_has_outgrown_the_offset() {
     topic.write(0, &["old 1"]);
     assert_eq!(run(0, source(topic)).unwrap(), ["old 1"]);
     topic.write(0, &["old 2"]);
-    let failing = job(1, 1, Some(&dir));
-    failing.input(source(topic).text()).foreach_batch(|_, _| Err("crash".into()));
-    failing.advance(1).unwrap_err();
+    crash_in_a_batch(job(1, 1, Some(&dir)), topic);
 
     topic.delete();
     Topic::new("anew", 1, &[]).write(0, &["new 1", "new 2", "new 3"]);
@@ -280,20 +284,12 @@ fn a_topic_that_was_made_anew_is_a_loss_although_it_has_outgrown_the_offset() {
     assert_eq!(run(2, source(topic).skip_lost_offsets()).unwrap(), ["new 1", "new 2", "new 3"]);
 }
 
-/// A checkpoint whose first batch has read all of `topic`, and is not committed.
-fn crashed_in_first_batch(topic: Topic) -> tempfile::TempDir {
-    let dir = tempfile::tempdir().unwrap();
-    let failing = job(1, 0, Some(&dir));
-    failing.input(source(topic).text()).foreach_batch(|_, _| Err("crash".into()));
-    failing.advance(1).unwrap_err();
-    dir
-}
-
 #[test]
 fn a_replay_of_the_old_topic_does_not_move_the_position_in_the_new_one() {
     let topic = Topic::new("anew-from-0", 1, &[]);
     topic.write(0, &["old 1", "old 2"]);
-    let dir = crashed_in_first_batch(topic);
+    let dir = tempfile::tempdir().unwrap();
+    crash_in_a_batch(job(1, 0, Some(&dir)), topic);
     topic.delete();
     Topic::new("anew-from-0", 1, &[]).write(0, &["new 1", "new 2", "new 3"]);
     let run = |now| one_batch(job(1, now, Some(&dir)), source(topic).skip_lost_offsets()).unwrap();
@@ -305,7 +301,8 @@ fn a_replay_of_the_old_topic_does_not_move_the_position_in_the_new_one() {
 fn a_replay_skips_only_the_records_that_retention_has_taken() {
     let topic = Topic::new("half-retained", 1, &[]);
     topic.write(0, &["a", "b", "c", "d"]);
-    let dir = crashed_in_first_batch(topic);
+    let dir = tempfile::tempdir().unwrap();
+    crash_in_a_batch(job(1, 0, Some(&dir)), topic);
     topic.delete_before(1);
     let run = |source| one_batch(job(1, 1, Some(&dir)), source);
     assert_says(run(source(topic)).unwrap_err(), &["0..4", "1 of their records are gone"]);
