@@ -117,7 +117,8 @@ fn trace(scan: &Scan<'_>, log: &TrackedFile, nearby: &Nearby) -> Trace {
     }
     let named = nearby.rotations.iter().filter(|it| it.distant_log.as_deref() == Some(name));
     let mut newer = named.clone().filter(|rotation| is_newer(rotation, log));
-    if let Some(rotation) = named.clone().find(|rotation| continues(scan, log, rotation)) {
+    let rotation_of = |file| named.clone().find(|rotation| continues(scan, file, rotation));
+    if let Some(rotation) = rotation_of(log) {
         return Trace::In(folder_of(&rotation.name).to_owned());
     }
     if let Some(olddir) = log.held.as_ref().and_then(|file| olddir::folder_of_moved(file, name)) {
@@ -141,7 +142,8 @@ fn trace(scan: &Scan<'_>, log: &TrackedFile, nearby: &Nearby) -> Trace {
     // Another file that has had the log's name may show whose folder it is.
     for (_, generation) in scan.files.iter() {
         if generation.cursor.name == log.cursor.name
-            && let Some(rotation) = named.clone().find(|it| continues(scan, generation, it))
+            && !std::ptr::eq(generation, log)
+            && let Some(rotation) = rotation_of(generation)
         {
             return Trace::In(folder_of(&rotation.name).to_owned());
         }
