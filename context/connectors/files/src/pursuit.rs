@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use foldhash::HashSet;
 use microbeat_dstream::NoticeKind;
@@ -16,8 +15,6 @@ use crate::scan::Scan;
 use crate::stranger::{Likeness, Stranger};
 use crate::tracked::TrackedFile;
 
-/// A file that gets its first bytes sooner than this after it was seen was simply being written.
-const FIRST_WRITE: Duration = Duration::from_secs(1);
 const ADVICE: &str =
     "Name the folder that it is rotated into with `Files::olddir`, or give \".\" for its own";
 
@@ -93,11 +90,8 @@ fn sought_logs(scan: &Scan<'_>) -> BTreeMap<PathBuf, Vec<FileId>> {
     for (id, tracked) in scan.files.iter() {
         let cursor = &tracked.cursor;
         let is_sought = if tracked.is_listed() {
-            let has_waited = cursor
-                .first_modified
-                .is_some_and(|time| tracked.modified.since(time) > FIRST_WRITE);
             tracked.may_hide_a_truncation()
-                && (tracked.size == 0 || has_waited || scan.is_after_pause)
+                && (tracked.size == 0 || tracked.has_waited_to_write() || scan.is_after_pause)
         } else {
             tracked.searches_left > 0
         };

@@ -18,6 +18,8 @@ const LONG_PAUSE: Duration = Duration::from_secs(60);
 const LOG_PAUSE: Duration = Duration::from_secs(60 * 60);
 /// A writer that flushes only when its buffer is full leaves a multiple of this.
 const BUFFER_BYTES: u64 = 4096;
+/// A file that gets its first bytes sooner than this after it was seen was simply being written.
+const FIRST_WRITE: Duration = Duration::from_secs(1);
 
 /// A file's cursor, and what this run has seen of the file.
 pub(crate) struct TrackedFile {
@@ -107,17 +109,23 @@ impl TrackedFile {
         if size == self.size && modified == self.modified {
             return;
         }
-        if self.size > 0 && size > self.size {
-            self.cursor.has_grown = true;
-        }
+        let earlier_size = self.size;
         let is_new = self.cursor.size == 0 && self.modified == Time::MIN;
         self.came_whole = is_new && inode_changed > modified;
         self.size = size;
         self.modified = modified;
+        if size > earlier_size && (earlier_size > 0 || self.has_waited_to_write()) {
+            self.cursor.has_grown = true;
+        }
         self.change_seen_at = Instant::now();
         self.has_changed = true;
         self.soundness = None;
         self.look_again();
+    }
+
+    /// Whether its last write came well after it was first seen.
+    pub(crate) fn has_waited_to_write(&self) -> bool {
+        self.cursor.first_modified.is_some_and(|time| self.modified.since(time) > FIRST_WRITE)
     }
 
     pub(crate) fn seek_rotation(&mut self) {

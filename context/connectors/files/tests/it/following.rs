@@ -53,6 +53,19 @@ fn an_unended_line_counts_once_its_file_has_settled() {
 }
 
 #[test]
+fn a_log_that_stood_empty_has_grown_at_its_first_write() {
+    let mut files = Followed::all();
+    append(files.path("log"), "");
+    set_modified(files.path("log"), SystemTime::now() - HOUR);
+    assert_eq!(files.next_batch(), NO_LINES);
+    append(files.path("log"), "on");
+    set_modified(files.path("log"), SystemTime::now() - HOUR / 30);
+    assert_eq!(files.next_batch(), NO_LINES);
+    append(files.path("log"), "e\n");
+    assert_eq!(files.next_batch(), ["one"]);
+}
+
+#[test]
 fn rotation_delivers_every_line_once() {
     let mut files = Followed::new(|dir| Files::new(dir.join("access.log{,.1}"), Format::text()));
     let log = files.path("access.log");
